@@ -1,0 +1,4 @@
+//! The `softib` command.
+#![forbid(unsafe_code)]
+
+fn main() {}

@@ -1,0 +1,2 @@
+//! Runs the state machines on the operating system.
+#![forbid(unsafe_code)]

@@ -1,0 +1,1 @@
+//! softib's use of the operating system.

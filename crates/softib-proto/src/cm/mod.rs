@@ -1,0 +1,1 @@
+//! The InfiniBand connection manager (IBTA volume 1, chapter 12).

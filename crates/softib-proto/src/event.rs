@@ -1,0 +1,1 @@
+//! Every refusal, drop, NAK and reject, as one type.

@@ -1,0 +1,1 @@
+//! The whole fabric as one machine, driven by typed requests.

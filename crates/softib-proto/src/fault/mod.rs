@@ -1,0 +1,1 @@
+//! Rules that break a fabric on demand.

@@ -1,0 +1,1 @@
+//! Connections by IP address and port, on top of the connection manager.

@@ -1,0 +1,1 @@
+//! Many nodes in one thread, on virtual time.

@@ -1,0 +1,1 @@
+//! Ports, links and switches, with their management agents.

@@ -1,0 +1,1 @@
+//! Management datagrams for programs: agents, transactions and multi-packet transfers.

@@ -1,0 +1,2 @@
+//! Captures, explanations and reports.
+#![forbid(unsafe_code)]

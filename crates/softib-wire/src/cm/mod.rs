@@ -1,0 +1,1 @@
+//! The messages of the connection manager (IBTA volume 1, chapter 12).

@@ -1,0 +1,1 @@
+//! Management datagrams (IBTA volume 1, chapters 13 to 16).

@@ -1,0 +1,2 @@
+//! InfiniBand and RoCE in user space.
+#![forbid(unsafe_code)]
