@@ -36,4 +36,12 @@ pub enum Error {
         /// The bytes that fit.
         limit: usize,
     },
+    /// The other fields call for one that the caller did not give.
+    #[error("{field} belongs at offset {offset}, but none was given")]
+    Missing {
+        /// The header or field.
+        field: &'static str,
+        /// Where it would start.
+        offset: usize,
+    },
 }
