@@ -1,0 +1,92 @@
+//! Runs command lines as an ordinary user, on a fabric or outside one.
+//!
+//! ```ignore
+//! let shell = Shell::on_fabric("--link roce");
+//! shell.run("ibv_devinfo").assert_contains("PORT_ACTIVE");
+//! shell.pair("rping -s -C 5 -p $PORT", "rping -c -a 127.0.0.1 -C 5 -V -p $PORT");
+//! ```
+
+mod compile;
+mod port;
+mod process;
+mod shell;
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+pub use port::Port;
+pub use process::{Output, Process};
+pub use shell::{Pair, Shell};
+
+/// Defines, for each `name(shell) { .. }`, the tests `name::infiniband` and `name::roce`.
+macro_rules! on_both_links {
+    ($($name:ident($shell:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn check($shell: &Shell) $body
+
+            #[test]
+            fn infiniband() {
+                check(&Shell::on_fabric(""));
+            }
+
+            #[test]
+            fn roce() {
+                check(&Shell::on_fabric("--link roce"));
+            }
+        }
+    )*};
+}
+
+/// A path from the top of the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Polls `condition`, ever less often, and says whether it came true within `limit`.
+#[must_use]
+pub fn eventually(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !condition() {
+        let waited = start.elapsed();
+        if waited > limit {
+            return false;
+        }
+        thread::sleep((waited / 4).clamp(Duration::from_millis(2), Duration::from_millis(200)));
+    }
+    true
+}
+
+/// Records that the calling test cannot run here. Under `CI=true` that fails it.
+pub fn not_run(reason: &str) {
+    let line = format!("{}: {reason}\n", thread::current().name().unwrap_or("a test"));
+    assert!(env::var("CI").as_deref() != Ok("true"), "not run: {line}");
+    // Unlike eprintln, this gets past the test runner's capture.
+    io::stderr().write_all(format!("not run: {line}").as_bytes()).unwrap();
+    if let Some(list) = env::var_os("SOFTIB_TEST_NOT_RUN") {
+        let mut list = OpenOptions::new().append(true).create(true).open(list).unwrap();
+        list.write_all(line.as_bytes()).unwrap();
+    }
+}
+
+/// Where `scripts/test` put conda-forge's rdma-core and UCX. `None` counts as [`not_run`].
+pub fn conda_prefix() -> Option<PathBuf> {
+    let cache = env::var_os("SOFTIB_TEST_CACHE").map_or_else(
+        || PathBuf::from(format!("/var/tmp/softib-test-{}", rustix::process::geteuid().as_raw())),
+        PathBuf::from,
+    );
+    let prefix = cache.join("conda");
+    if !prefix.join("bin/ucx_perftest").exists() {
+        not_run("conda-forge's rdma-core and UCX are missing; scripts/test installs them");
+        return None;
+    }
+    Some(prefix)
+}

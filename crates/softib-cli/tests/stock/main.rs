@@ -1,0 +1,8 @@
+//! Programs that we did not write, run under `softib run` as an ordinary user.
+//!
+//! `scripts/test` installs them and runs these tests. docs/testing.md describes the harness.
+
+#[macro_use]
+pub mod harness;
+
+mod acceptance;
