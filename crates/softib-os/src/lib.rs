@@ -1,1 +1,17 @@
-//! softib's use of the operating system.
+//! softib's use of the operating system: every `unsafe` block outside the C face is here.
+//!
+//! This crate is internal: any release may change it. The `softib` crate is the API to depend on.
+
+pub mod channel;
+pub mod doorbell;
+pub mod interfaces;
+mod mapping;
+pub mod process;
+mod region;
+pub mod ring;
+pub mod shared;
+pub mod signal;
+mod view;
+
+pub use region::{BadAccess, MemoryChange, Region};
+pub use view::{Source, Target};

@@ -1,0 +1,280 @@
+//! A queue from one process to another that survives the death, or the mistakes, of either.
+//!
+//! A record is one cache line: a word that publishes it, a short head, and the payload if that fits too. So a small
+//! message costs one line's journey between cores. Longer payloads lie in a bulk area, in the order of their records.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::shared::SharedMemory;
+use crate::view::{Source, Target};
+
+/// The longest head, and the room that head and payload share in a record.
+pub const HEAD_CAPACITY: usize = LINE - 8;
+/// The longest payload.
+pub const MAX_PAYLOAD: usize = 32 << 10;
+
+const LINE: usize = 64;
+const RECORDS: u32 = 512;
+const BULK_BYTES: u32 = 256 << 10;
+
+// Words that different sides write are two lines apart, since CPUs fetch lines in pairs.
+const CONSUMED_AT: usize = 0;
+const SETTLED_AT: usize = 8;
+const WANTS_ROOM_AT: usize = 2 * LINE;
+const RECORDS_AT: usize = 4 * LINE;
+const BULK_AT: usize = RECORDS_AT + RECORDS as usize * LINE;
+/// A payload that starts near the end of the bulk area overhangs it, so that none is ever split.
+const SIZE: usize = BULK_AT + BULK_BYTES as usize + MAX_PAYLOAD;
+
+/// How many records and bulk bytes have passed, both wrapping.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct Cursor {
+    records: u32,
+    bytes: u32,
+}
+
+impl Cursor {
+    #[inline]
+    fn from_word(word: u64) -> Self {
+        Self { records: word as u32, bytes: (word >> 32) as u32 }
+    }
+
+    #[inline]
+    fn to_word(self) -> u64 {
+        u64::from(self.bytes) << 32 | u64::from(self.records)
+    }
+
+    #[inline]
+    fn record_at(self) -> usize {
+        RECORDS_AT + (self.records % RECORDS) as usize * LINE
+    }
+
+    /// Where the payload of the next record lies, and the cursor after that record.
+    #[inline]
+    fn step(self, head: usize, payload: usize) -> (usize, Self) {
+        let records = self.records.wrapping_add(1);
+        if head + payload <= HEAD_CAPACITY {
+            return (self.record_at() + 8 + head, Self { records, ..self });
+        }
+        let bytes = self.bytes.wrapping_add(payload.next_multiple_of(LINE) as u32);
+        (BULK_AT + (self.bytes % BULK_BYTES) as usize, Self { records, bytes })
+    }
+}
+
+/// The writing end.
+#[derive(Debug)]
+pub struct Producer {
+    memory: SharedMemory<SIZE>,
+    produced: Cursor,
+    /// The consumer's cursor when last read. Reading it takes its cache line away from the consumer.
+    consumed: Cursor,
+    wants_room: bool,
+}
+
+impl Producer {
+    /// A new ring, and the descriptor for its consumer.
+    pub fn create() -> io::Result<(Self, OwnedFd)> {
+        let (memory, file) = SharedMemory::create("softib-ring")?;
+        Ok((
+            Self {
+                memory,
+                produced: Cursor::default(),
+                consumed: Cursor::default(),
+                wants_room: false,
+            },
+            file,
+        ))
+    }
+
+    /// Whether a short record and then one of any size would fit.
+    #[inline]
+    pub fn has_room(&mut self) -> bool {
+        self.fits() || self.look_for_room()
+    }
+
+    #[inline]
+    fn fits(&self) -> bool {
+        self.produced.records.wrapping_sub(self.consumed.records) <= RECORDS - 2
+            && self.produced.bytes.wrapping_sub(self.consumed.bytes)
+                <= BULK_BYTES - (MAX_PAYLOAD + 4 * LINE) as u32
+    }
+
+    fn look_for_room(&mut self) -> bool {
+        self.consumed = Cursor::from_word(self.memory.word(CONSUMED_AT).load(Acquire));
+        let fits = self.fits();
+        if fits == self.wants_room {
+            self.wants_room = !fits;
+            self.memory.word(WANTS_ROOM_AT).store(u64::from(!fits), Relaxed);
+        }
+        fits
+    }
+
+    /// Adds a record, after [`Self::has_room`]. If `fill` fails, or we die before it returns, the consumer sees nothing.
+    #[inline]
+    pub fn push<E>(
+        &mut self,
+        head: &[u8],
+        payload: usize,
+        fill: impl FnOnce(Target<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        assert!(head.len() <= HEAD_CAPACITY && payload <= MAX_PAYLOAD);
+        let record_at = self.produced.record_at();
+        let (payload_at, next) = self.produced.step(head.len(), payload);
+        fill(self.memory.target(payload_at, payload))?;
+        self.memory.target(record_at + 8, head.len()).copy_from(head.into());
+        let word = (payload as u64) << 40 | (head.len() as u64) << 32 | u64::from(next.records);
+        self.memory.word(record_at).store(word, Release);
+        self.produced = next;
+        Ok(())
+    }
+
+    /// How many records were pushed, wrapping.
+    #[inline]
+    pub fn produced(&self) -> u32 {
+        self.produced.records
+    }
+
+    /// How many records the consumer says it has taken.
+    pub fn consumed(&self) -> u32 {
+        Cursor::from_word(self.memory.word(CONSUMED_AT).load(Acquire)).records
+    }
+
+    /// Whether the consumer has taken every record and [answered](Consumer::settle) it.
+    pub fn is_settled(&self) -> bool {
+        self.memory.word(SETTLED_AT).load(Acquire) as u32 == self.produced.records
+    }
+}
+
+/// The producer wrote a record that cannot be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("a peer's ring holds a record with a head of {head} bytes and a payload of {payload}")]
+pub struct Corrupt {
+    head: usize,
+    payload: usize,
+}
+
+/// The reading end.
+#[derive(Debug)]
+pub struct Consumer {
+    memory: SharedMemory<SIZE>,
+    consumed: Cursor,
+}
+
+impl Consumer {
+    pub fn open(file: impl AsFd) -> io::Result<Self> {
+        Ok(Self { memory: SharedMemory::open(file)?, consumed: Cursor::default() })
+    }
+
+    #[inline]
+    fn next_word(&self) -> Option<u64> {
+        let word = self.memory.word(self.consumed.record_at()).load(Acquire);
+        (word as u32 == self.consumed.records.wrapping_add(1)).then_some(word)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.next_word().is_none()
+    }
+
+    /// Hands the next record, if any, to `read`. The head is a copy, so the producer cannot change it once checked.
+    #[inline]
+    pub fn pop<R>(
+        &mut self,
+        read: impl FnOnce(&[u8], Source<'_>) -> R,
+    ) -> Result<Option<R>, Corrupt> {
+        let Some(word) = self.next_word() else { return Ok(None) };
+        let (head, payload) = (usize::from((word >> 32) as u8), (word >> 40) as usize);
+        if head > HEAD_CAPACITY || payload > MAX_PAYLOAD {
+            return Err(Corrupt { head, payload });
+        }
+        let mut copy = [0; HEAD_CAPACITY];
+        Target::from(&mut copy[..])
+            .copy_from(self.memory.source(self.consumed.record_at() + 8, HEAD_CAPACITY));
+        let (payload_at, next) = self.consumed.step(head, payload);
+        let result = read(&copy[..head], self.memory.source(payload_at, payload));
+        self.consumed = next;
+        self.memory.word(CONSUMED_AT).store(next.to_word(), Release);
+        Ok(Some(result))
+    }
+
+    /// Tells the producer that whatever answers its records so far has been sent.
+    #[inline]
+    pub fn settle(&self) {
+        self.memory.word(SETTLED_AT).store(u64::from(self.consumed.records), Release);
+    }
+
+    /// Whether the producer found the ring full, and so needs waking now that records were taken.
+    #[inline]
+    pub fn producer_wants_room(&self) -> bool {
+        self.memory.word(WANTS_ROOM_AT).load(Relaxed) != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ring() -> (Producer, Consumer) {
+        let (producer, file) = Producer::create().unwrap();
+        (producer, Consumer::open(file).unwrap())
+    }
+
+    fn record(index: usize) -> (Vec<u8>, Vec<u8>) {
+        let payload = [0, 1, 40, 57, 4096, MAX_PAYLOAD - 1, MAX_PAYLOAD][index % 7];
+        (vec![index as u8; index % (HEAD_CAPACITY + 1)], vec![!index as u8; payload])
+    }
+
+    fn push(producer: &mut Producer, (head, payload): &(Vec<u8>, Vec<u8>)) {
+        let fill = |target: Target<'_>| {
+            target.copy_from(payload[..].into());
+            Ok::<(), ()>(())
+        };
+        producer.push(head, payload.len(), fill).unwrap();
+    }
+
+    fn pop(consumer: &mut Consumer) -> Option<(Vec<u8>, Vec<u8>)> {
+        consumer.pop(|head, payload| (head.to_vec(), payload.to_vec())).unwrap()
+    }
+
+    #[test]
+    fn records_of_every_size_arrive_intact_through_a_full_ring() {
+        let (mut producer, mut consumer) = ring();
+        let mut sent = 0;
+        for received in 0..3000 {
+            while producer.has_room() {
+                push(&mut producer, &record(sent));
+                sent += 1;
+            }
+            assert!(consumer.producer_wants_room());
+            assert!(pop(&mut consumer) == Some(record(received)), "record {received}");
+        }
+    }
+
+    #[test]
+    fn a_half_written_record_is_never_seen() {
+        let (mut producer, mut consumer) = ring();
+        assert_eq!(producer.push(&[1], 100, |_| Err("fault")), Err("fault"));
+        assert_eq!(pop(&mut consumer), None);
+        push(&mut producer, &record(4));
+        assert_eq!(pop(&mut consumer), Some(record(4)));
+    }
+
+    #[test]
+    fn impossible_lengths_are_reported() {
+        let (producer, mut consumer) = ring();
+        producer.memory.word(RECORDS_AT).store(0xff_ffff << 40 | 1, Release);
+        assert_eq!(consumer.pop(|_, _| ()), Err(Corrupt { head: 0, payload: 0xff_ffff }));
+    }
+
+    #[test]
+    fn a_ring_is_settled_only_once_its_consumer_says_so() {
+        let (mut producer, mut consumer) = ring();
+        push(&mut producer, &record(1));
+        pop(&mut consumer);
+        assert!(!producer.is_settled());
+        consumer.settle();
+        assert!(producer.is_settled());
+    }
+}

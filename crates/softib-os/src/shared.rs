@@ -1,0 +1,124 @@
+//! Memory that two processes share, and that neither can pull from under the other.
+
+use std::ffi::c_void;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
+
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+
+use crate::view::{Source, Target};
+
+/// Pages that are unmapped on drop.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    address: usize,
+    length: usize,
+}
+
+impl Mapping {
+    /// # Safety
+    /// The pages must be mapped, and nothing else may unmap them.
+    pub(crate) unsafe fn new(start: *mut c_void, length: usize) -> Self {
+        Self { address: start as usize, length }
+    }
+
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.address as *mut u8
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: we own the pages, and every view of them borrows from their owner.
+        let _ = unsafe { rustix::mm::munmap(self.start().cast(), self.length) };
+    }
+}
+
+/// A mapped memfd of `SIZE` bytes. A forked child does not inherit it, and so must neither use nor drop it.
+#[derive(Debug)]
+pub struct SharedMemory<const SIZE: usize>(Mapping);
+
+impl<const SIZE: usize> SharedMemory<SIZE> {
+    /// New zeroed memory, and the descriptor for the other process.
+    pub fn create(name: &str) -> io::Result<(Self, OwnedFd)> {
+        let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::fs::ftruncate(&file, SIZE as u64)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::open(&file)?, file))
+    }
+
+    /// Maps what another process created, unless it could shrink and so raise SIGBUS here.
+    pub fn open(file: impl AsFd) -> io::Result<Self> {
+        let sealed = rustix::fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
+        if !sealed || rustix::fs::fstat(&file)?.st_size != SIZE as i64 {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "shared memory is not sealed at the agreed size",
+            ));
+        }
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced, and the new mapping is ours alone.
+        unsafe {
+            let start = rustix::mm::mmap(
+                std::ptr::null_mut(),
+                SIZE,
+                protection,
+                MapFlags::SHARED,
+                file,
+                0,
+            )?;
+            let mapping = Mapping::new(start, SIZE);
+            rustix::mm::madvise(start, SIZE, Advice::LinuxDontFork)?;
+            Ok(Self(mapping))
+        }
+    }
+
+    /// The word at `offset`, which comes from our own layout and never from the peer.
+    #[inline]
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset <= SIZE - 8);
+        // SAFETY: the word is aligned and inside the mapping, which lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.0.start().add(offset).cast()) }
+    }
+
+    #[inline]
+    pub(crate) fn source(&self, offset: usize, length: usize) -> Source<'_> {
+        assert!(length <= SIZE && offset <= SIZE - length);
+        // SAFETY: the bytes are inside the mapping, which lives as long as `self`.
+        unsafe { Source::new(self.0.start().add(offset), length) }
+    }
+
+    #[inline]
+    pub(crate) fn target(&self, offset: usize, length: usize) -> Target<'_> {
+        assert!(length <= SIZE && offset <= SIZE - length);
+        // SAFETY: the bytes are inside the mapping, which lives as long as `self`.
+        unsafe { Target::new(self.0.start().add(offset), length) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_could_shrink_is_refused() {
+        let file = rustix::fs::memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap();
+        rustix::fs::ftruncate(&file, 4096).unwrap();
+        assert_eq!(
+            SharedMemory::<4096>::open(&file).unwrap_err().kind(),
+            io::ErrorKind::InvalidData
+        );
+    }
+
+    #[test]
+    fn memory_of_another_size_is_refused() {
+        let (_, file) = SharedMemory::<4096>::create("test").unwrap();
+        assert_eq!(
+            SharedMemory::<8192>::open(&file).unwrap_err().kind(),
+            io::ErrorKind::InvalidData
+        );
+    }
+}

@@ -1,0 +1,138 @@
+//! Views of memory that another party may write, which therefore is never a `&[u8]`.
+
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::{Ordering, fence};
+
+/// Bytes to copy from.
+#[derive(Clone, Copy, Debug)]
+pub struct Source<'a> {
+    start: *const u8,
+    length: usize,
+    memory: PhantomData<&'a [u8]>,
+}
+
+/// Bytes to copy to.
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a> {
+    start: *mut u8,
+    length: usize,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+macro_rules! view {
+    ($name:ident, $pointer:ty) => {
+        impl $name<'_> {
+            /// # Safety
+            /// The bytes must allow this view's access for its whole lifetime.
+            #[inline]
+            pub(crate) unsafe fn new(start: $pointer, length: usize) -> Self {
+                Self { start, length, memory: PhantomData }
+            }
+
+            #[inline]
+            pub fn len(&self) -> usize {
+                self.length
+            }
+
+            #[inline]
+            pub fn is_empty(&self) -> bool {
+                self.length == 0
+            }
+
+            /// The `length` bytes from `offset` on, if the view has them.
+            #[inline]
+            pub fn part(&self, offset: usize, length: usize) -> Option<Self> {
+                (offset.checked_add(length)? <= self.length).then(|| Self {
+                    start: self.start.wrapping_add(offset),
+                    length,
+                    memory: PhantomData,
+                })
+            }
+
+            pub(crate) fn to_iovec(self) -> libc::iovec {
+                libc::iovec { iov_base: self.start as *mut libc::c_void, iov_len: self.length }
+            }
+        }
+    };
+}
+
+view!(Source, *const u8);
+view!(Target, *mut u8);
+
+impl Source<'_> {
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut bytes = vec![0; self.length];
+        Target::from(&mut bytes[..]).copy_from(self);
+        bytes
+    }
+}
+
+impl Target<'_> {
+    /// Copies as many bytes as both views hold.
+    #[inline]
+    pub fn copy_from(self, source: Source<'_>) {
+        // SAFETY: each view is valid for its length, and `copy` allows them to overlap.
+        unsafe { ptr::copy(source.start, self.start, self.length.min(source.length)) }
+    }
+
+    /// Like [`Self::copy_from`], but the end arrives last: programs spin on it to learn that the rest is there.
+    #[inline]
+    pub fn place(self, source: Source<'_>) {
+        let length = self.length.min(source.length);
+        // SAFETY: every offset is below `length`, for which both views are valid.
+        unsafe {
+            if let Some(body) = length.checked_sub(size_of::<u64>()) {
+                if body != 0 {
+                    ptr::copy(source.start, self.start, body);
+                }
+                let tail = source.start.add(body).cast::<u64>().read_unaligned();
+                fence(Ordering::Release);
+                self.start.add(body).cast::<u64>().write_unaligned(tail);
+            } else {
+                for index in 0..length {
+                    fence(Ordering::Release);
+                    self.start.add(index).write_volatile(source.start.add(index).read());
+                }
+            }
+        }
+    }
+}
+
+impl<'a> From<&'a [u8]> for Source<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr(), length: bytes.len(), memory: PhantomData }
+    }
+}
+
+impl<'a> From<&'a mut [u8]> for Target<'a> {
+    #[inline]
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self { start: bytes.as_mut_ptr(), length: bytes.len(), memory: PhantomData }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placing_copies_every_length_and_no_byte_more() {
+        let source: Vec<u8> = (1..=20).collect();
+        for length in 0..=source.len() {
+            let mut bytes = [0; 22];
+            Target::from(&mut bytes[1..]).place(Source::from(&source[..length]));
+            assert_eq!(bytes[1..=length], source[..length]);
+            assert!(bytes[0] == 0 && bytes[length + 1..].iter().all(|&byte| byte == 0));
+        }
+    }
+
+    #[test]
+    fn a_part_stays_inside_its_view() {
+        let source = Source::from(&[1, 2, 3][..]);
+        assert_eq!(source.part(1, 2).unwrap().to_vec(), [2, 3]);
+        assert!(source.part(2, 2).is_none());
+        assert!(source.part(usize::MAX, 2).is_none());
+    }
+}
