@@ -1,0 +1,227 @@
+//! One table for each message drives reading, writing and listing alike.
+
+use core::fmt;
+
+use super::{AprStatus, Area, CommId, Failover, RejectReason, SidrStatus, Subject, TransportType};
+use crate::{Error, Gid, Guid, Lid, PKey, Psn, QKey, Qpn, ServiceId};
+
+/// The bytes that precede a message in its MAD.
+pub(super) const BODY_OFFSET: usize = 24;
+pub(super) type Body = [u8; crate::mad::LEN - BODY_OFFSET];
+
+/// Declares a message, with the position of each field in the body.
+macro_rules! message {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty = $position:expr,)* }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+        pub struct $name {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl $name {
+            pub(super) fn walk(&mut self, walker: &mut impl Walker) {
+                $(self.$field.walk(stringify!($field), $position, walker);)*
+            }
+        }
+    };
+}
+pub(super) use message;
+
+/// A run of bits. Bit 0 is the most significant of its byte.
+#[derive(Clone, Copy)]
+pub(super) struct Bits {
+    pub byte: usize,
+    bit: u32,
+    width: u32,
+}
+
+pub(super) const fn bits(byte: usize, bit: u32, width: u32) -> Bits {
+    Bits { byte, bit, width }
+}
+
+impl Bits {
+    fn bytes(self) -> core::ops::Range<usize> {
+        self.byte..self.byte + (self.bit + self.width).div_ceil(8) as usize
+    }
+
+    /// The bits between the field's end and the end of its last byte.
+    fn slack(self) -> u32 {
+        (self.bit + self.width).next_multiple_of(8) - self.bit - self.width
+    }
+
+    fn mask(self) -> u128 {
+        u128::MAX >> (128 - self.width)
+    }
+
+    fn read(self, body: &Body) -> u128 {
+        let mut window = [0; 16];
+        window[16 - self.bytes().len()..].copy_from_slice(&body[self.bytes()]);
+        u128::from_be_bytes(window) >> self.slack() & self.mask()
+    }
+
+    fn write(self, body: &mut Body, value: u128) {
+        let window = ((value & self.mask()) << self.slack()).to_be_bytes();
+        for (byte, part) in body[self.bytes()].iter_mut().zip(&window[16 - self.bytes().len()..]) {
+            *byte |= part;
+        }
+    }
+}
+
+pub(super) trait Number: fmt::Display {
+    fn from_raw(raw: u128) -> Self;
+    fn raw(&self) -> u128;
+}
+
+macro_rules! numbers {
+    ($($type:ty: $from:expr, $into:expr;)*) => {$(
+        impl Number for $type {
+            fn from_raw(raw: u128) -> Self {
+                $from(raw as _)
+            }
+
+            fn raw(&self) -> u128 {
+                let into: fn(Self) -> _ = $into;
+                into(*self).into()
+            }
+        }
+    )*};
+}
+
+numbers! {
+    u8: core::convert::identity::<u8>, |value| value;
+    u32: core::convert::identity::<u32>, |value| value;
+    bool: |raw: u8| raw != 0, |value| value;
+    Gid: |raw: u128| Gid(raw.to_be_bytes()), |gid| u128::from_be_bytes(gid.0);
+    Qpn: Qpn::new, Qpn::get;
+    Psn: Psn::new, Psn::get;
+    Lid: Lid, |value| value.0;
+    Guid: Guid, |value| value.0;
+    PKey: PKey, |value| value.0;
+    QKey: QKey, |value| value.0;
+    ServiceId: ServiceId, |value| value.0;
+    CommId: CommId, |value| value.0;
+    Subject: Subject, |value| value.0;
+    TransportType: TransportType, |value| value.0;
+    Failover: Failover, |value| value.0;
+    RejectReason: RejectReason, |value| value.0;
+    AprStatus: AprStatus, |value| value.0;
+    SidrStatus: SidrStatus, |value| value.0;
+}
+
+/// Something done to every field of a message in turn.
+pub(super) trait Walker {
+    /// `pieces` run from the most significant to the least.
+    fn number(&mut self, name: &'static str, pieces: &[Bits], value: &mut impl Number);
+    fn area(&mut self, name: &'static str, offset: usize, value: &mut [u8]);
+    fn group(&mut self, _name: Option<&'static str>) {}
+}
+
+/// A member of a message, found at a `Position`.
+pub(super) trait Part<Position> {
+    fn walk(&mut self, name: &'static str, position: Position, walker: &mut impl Walker);
+}
+
+impl<T: Number> Part<Bits> for T {
+    fn walk(&mut self, name: &'static str, position: Bits, walker: &mut impl Walker) {
+        walker.number(name, &[position], self);
+    }
+}
+
+impl<const N: usize> Part<[Bits; N]> for u32 {
+    fn walk(&mut self, name: &'static str, pieces: [Bits; N], walker: &mut impl Walker) {
+        walker.number(name, &pieces, self);
+    }
+}
+
+impl<const N: usize> Part<usize> for Area<N> {
+    fn walk(&mut self, name: &'static str, offset: usize, walker: &mut impl Walker) {
+        walker.area(name, offset, &mut self.0);
+    }
+}
+
+pub(super) struct Reader<'a>(pub &'a Body);
+
+impl Walker for Reader<'_> {
+    fn number(&mut self, _: &'static str, pieces: &[Bits], value: &mut impl Number) {
+        let join = |raw: u128, piece: &Bits| raw.unbounded_shl(piece.width) | piece.read(self.0);
+        *value = Number::from_raw(pieces.iter().fold(0, join));
+    }
+
+    fn area(&mut self, _: &'static str, offset: usize, value: &mut [u8]) {
+        value.copy_from_slice(&self.0[offset..][..value.len()]);
+    }
+}
+
+pub(super) struct Writer {
+    pub body: Body,
+    /// The first field whose value did not fit.
+    pub error: Option<Error>,
+}
+
+impl Walker for Writer {
+    fn number(&mut self, field: &'static str, pieces: &[Bits], value: &mut impl Number) {
+        let mut rest = value.raw();
+        for piece in pieces.iter().rev() {
+            piece.write(&mut self.body, rest);
+            rest = rest.unbounded_shr(piece.width);
+        }
+        if rest != 0 {
+            let offset = BODY_OFFSET + pieces[0].byte;
+            self.error.get_or_insert(Error::Invalid { field, offset, value: value.raw() as u64 });
+        }
+    }
+
+    fn area(&mut self, _: &'static str, offset: usize, value: &mut [u8]) {
+        self.body[offset..][..value.len()].copy_from_slice(value);
+    }
+}
+
+/// One field of a message, for display.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Field<'a> {
+    /// The path that it belongs to, if any: `primary_path` or `alternate_path`.
+    pub group: Option<&'static str>,
+    /// The name of the struct member.
+    pub name: &'static str,
+    /// Its first byte, counted from the start of the MAD.
+    pub offset: usize,
+    /// What it holds.
+    pub value: Value<'a>,
+}
+
+/// The contents of a [`Field`].
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    /// A number, flag, address or code.
+    Number {
+        /// Its bits.
+        raw: u128,
+        /// Its usual spelling, such as a code's name.
+        text: &'a dyn fmt::Display,
+    },
+    /// Private data or additional information.
+    Bytes(&'a [u8]),
+}
+
+pub(super) struct Lister<F> {
+    pub group: Option<&'static str>,
+    pub visit: F,
+}
+
+impl<F: FnMut(Field<'_>)> Walker for Lister<F> {
+    fn number(&mut self, name: &'static str, pieces: &[Bits], value: &mut impl Number) {
+        let value = Value::Number { raw: value.raw(), text: value };
+        let offset = BODY_OFFSET + pieces[0].byte;
+        (self.visit)(Field { group: self.group, name, offset, value });
+    }
+
+    fn area(&mut self, name: &'static str, offset: usize, value: &mut [u8]) {
+        let offset = BODY_OFFSET + offset;
+        (self.visit)(Field { group: self.group, name, offset, value: Value::Bytes(value) });
+    }
+
+    fn group(&mut self, name: Option<&'static str>) {
+        self.group = name;
+    }
+}
