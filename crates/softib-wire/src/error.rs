@@ -44,4 +44,24 @@ pub enum Error {
         /// Where it would start.
         offset: usize,
     },
+    /// The packet may be sound, but it belongs to another protocol.
+    #[error("not an InfiniBand transport packet: {field} at offset {offset} is {value:#x}")]
+    Foreign {
+        /// The field that names the protocol.
+        field: &'static str,
+        /// Where it starts.
+        offset: usize,
+        /// The value found.
+        value: u64,
+    },
+    /// An entry of a table of fields ties together sizes that cannot go together.
+    #[error("{field} of {bits} bits is unaligned or cannot have a member of {member_len} bytes")]
+    BadField {
+        /// The entry's name.
+        field: &'static str,
+        /// Its size on the wire.
+        bits: u32,
+        /// The size of its member.
+        member_len: usize,
+    },
 }

@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod adapter;
 mod address;
 pub mod cm;
 mod codes;
 mod error;
+pub mod fields;
 pub mod mad;
 mod numbers;
 pub mod packet;

@@ -41,6 +41,43 @@ pub(crate) fn truncated(field: &'static str, offset: usize, needed: usize, len: 
     Error::Truncated { field, offset, needed, available: len.saturating_sub(offset) }
 }
 
+/// Refuses a field that does not hold the one value that it may.
+pub(crate) fn expect<T: PartialEq + Into<u64>>(
+    field: &'static str,
+    offset: usize,
+    found: T,
+    wanted: T,
+) -> Result<(), Error> {
+    if found == wanted {
+        Ok(())
+    } else {
+        Err(Error::Invalid { field, offset, value: found.into() })
+    }
+}
+
+/// As [`expect`], where another value means another protocol.
+pub(crate) fn expect_rdma<T: PartialEq + Into<u64>>(
+    field: &'static str,
+    offset: usize,
+    found: T,
+    wanted: T,
+) -> Result<(), Error> {
+    if found == wanted {
+        Ok(())
+    } else {
+        Err(Error::Foreign { field, offset, value: found.into() })
+    }
+}
+
+/// The value for a length field that counts up to `limit` bytes.
+pub(crate) fn fit(field: &'static str, length: usize, limit: usize) -> Result<u16, Error> {
+    u16::try_from(length).ok().filter(|_| length <= limit).ok_or(Error::TooLong {
+        field,
+        length,
+        limit,
+    })
+}
+
 pub(crate) struct Reader<'a> {
     bytes: &'a [u8],
     pub offset: usize,
@@ -86,6 +123,10 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn new(bytes: &'a mut [u8]) -> Self {
         Self { bytes, offset: 0 }
+    }
+
+    pub fn written(&self) -> &[u8] {
+        &self.bytes[..self.offset]
     }
 
     #[inline]

@@ -1,0 +1,108 @@
+//! Whole transport packets, from the link header through the CRCs.
+
+use super::checksum::VCRC_LEN;
+use super::cursor::Writer;
+use super::{Bth, Check, Dissection, Headers, Icrc, Link, Network, Start, vcrc};
+use crate::Error;
+
+/// A transport packet on native InfiniBand, RoCEv1 or RoCEv2.
+///
+/// ```
+/// use softib_wire::packet::{Headers, Link, Lrh, Network, Packet, Start};
+/// use softib_wire::{Lid, QKey, Qpn};
+///
+/// let link = Link::InfiniBand(Lrh { slid: Lid(1), dlid: Lid(2), ..Lrh::default() });
+/// let headers = Headers::datagram(Qpn::new(0x12), QKey(0x1111), Qpn::new(0x11));
+/// let mut bytes = [0; 64];
+/// let len = Packet::new(link, Network::None, headers, b"hello").emit(&mut bytes)?;
+/// assert_eq!(Packet::parse(Start::Lrh, &bytes[..len])?.payload, b"hello");
+/// # Ok::<(), softib_wire::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Packet<'a> {
+    /// The link layer.
+    pub link: Link,
+    /// The network layer.
+    pub network: Network,
+    /// The transport headers.
+    pub headers: Headers,
+    /// The payload, without padding.
+    pub payload: &'a [u8],
+    /// The pad bytes, as many of them as the payload needs. Some senders do not clear them.
+    pub padding: [u8; 3],
+}
+
+impl<'a> Packet<'a> {
+    /// A packet padded with zeros.
+    pub const fn new(link: Link, network: Network, headers: Headers, payload: &'a [u8]) -> Self {
+        Self { link, network, headers, payload, padding: [0; 3] }
+    }
+
+    /// Reads a packet that is complete and has sound CRCs. Bytes after its end are ignored.
+    ///
+    /// [`Dissection`] reads what it can of any other.
+    pub fn parse(start: Start, bytes: &'a [u8]) -> Result<Self, Error> {
+        let found = Dissection::new(start, bytes)?;
+        if let Some(defect) = found.defect {
+            return Err(defect);
+        }
+        if found.len > bytes.len() {
+            return Err(super::cursor::truncated("packet", 0, found.len, bytes.len()));
+        }
+        let refuse = |field, offset: usize, len| {
+            let value = bytes[offset..][..len].iter().fold(0, |n, &byte| n << 8 | u64::from(byte));
+            Err(Error::Invalid { field, offset, value })
+        };
+        let icrc_end = found.len - found.packet.trailer_len();
+        match (found.icrc, found.vcrc) {
+            (Check::Bad, _) => refuse("ICRC", icrc_end - Icrc::LEN, Icrc::LEN),
+            (_, Check::Bad) => refuse("VCRC", icrc_end, VCRC_LEN),
+            _ => Ok(found.packet),
+        }
+    }
+
+    /// The bytes that [`emit`](Self::emit) writes.
+    pub fn wire_len(&self) -> usize {
+        self.link.len() + self.network.len() + self.transport_len() + self.trailer_len()
+    }
+
+    /// Writes the packet and says how long it is.
+    ///
+    /// Lengths, the LNH, EtherTypes, the pad count, the IPv4 checksum and the CRCs are worked out
+    /// here. The UDP checksum is written as given.
+    pub fn emit(&self, buffer: &mut [u8]) -> Result<usize, Error> {
+        let is_native = matches!(self.link, Link::InfiniBand(_));
+        match (is_native, self.network) {
+            (true, Network::None | Network::Grh(_)) => {}
+            (true, _) | (false, Network::None) => {
+                return Err(Error::Missing { field: "GRH", offset: self.link.len() });
+            }
+            (false, _) => {}
+        }
+        let mut writer = Writer::new(buffer);
+        self.link.fitted(&self.network, self.transport_len())?.write(&mut writer)?;
+        self.network.fitted(self.transport_len())?.write(&mut writer)?;
+        let (mut icrc, bth_offset) = (Icrc::after(&self.network, writer.written()), writer.offset);
+
+        let mut headers = self.headers;
+        headers.bth.pad_count = Bth::pad_for(self.payload.len());
+        headers.write(&mut writer)?;
+        writer.put("payload", self.payload)?;
+        writer.put("padding", &self.padding[..headers.bth.pad_count.into()])?;
+        icrc.update(&writer.written()[bth_offset..]);
+        writer.put("ICRC", &icrc.finish())?;
+        if is_native {
+            writer.put("VCRC", &vcrc(writer.written()))?;
+        }
+        Ok(writer.offset)
+    }
+
+    fn transport_len(&self) -> usize {
+        self.headers.wire_len() + self.payload.len().next_multiple_of(4) + Icrc::LEN
+    }
+
+    pub(super) fn trailer_len(&self) -> usize {
+        if matches!(self.link, Link::InfiniBand(_)) { VCRC_LEN } else { 0 }
+    }
+}
