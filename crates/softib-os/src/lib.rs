@@ -11,6 +11,7 @@ mod region;
 pub mod ring;
 pub mod shared;
 pub mod signal;
+pub mod udp;
 mod view;
 
 pub use region::{BadAccess, MemoryChange, Region};
