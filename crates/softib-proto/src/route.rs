@@ -1,6 +1,7 @@
 //! Where packets go: as a program asks for it, and as the wire carries it.
 
 use serde::{Deserialize, Serialize};
+use softib_wire::packet::Headers;
 use softib_wire::{Gid, Lid};
 
 /// What an address handle holds. The source is named by its place in the port's tables.
@@ -58,4 +59,12 @@ impl Route {
     pub fn is_multicast(&self) -> bool {
         self.dlid.is_multicast() || self.global.is_some_and(|global| global.dgid.is_multicast())
     }
+}
+
+/// One packet of at most an MTU. A MAD is a UD packet to queue pair 0 or 1.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frame {
+    pub route: Route,
+    pub headers: Headers,
+    pub payload: Vec<u8>,
 }

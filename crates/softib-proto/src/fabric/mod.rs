@@ -1,1 +1,41 @@
-//! The whole fabric as one machine, driven by typed requests.
+//! The kernels and switches of a whole fabric, as one machine driven by typed requests.
+
+mod message;
+mod status;
+
+pub use message::{
+    AdapterFaults, Answer, ClientId, CompletionDelay, FileId, FileKind, Notice, Output,
+    QPNS_PER_BLOCK, Reply, Request, Resolution,
+};
+pub use status::{ConnectionStatus, ListenerStatus, NodeStatus, PortCounters, QpStatus, Status};
+
+/// How a fabric behaves, beyond its topology.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Options {
+    /// Without the built-in subnet manager, InfiniBand ports wait in INIT for a real one.
+    pub built_in_manager: bool,
+    pub seed: u64,
+    /// Rules in the language of [`crate::fault`], applied after the topology's own.
+    pub faults: Vec<String>,
+    /// The most connection requests that one listener may have waiting.
+    pub backlog_limit: u32,
+    /// Whether every packet comes out as [`Output::Captured`].
+    pub capture: bool,
+    /// Whether the first node's port stands on a real network, which has every unknown address.
+    pub network: bool,
+    pub strict: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            built_in_manager: true,
+            seed: 0,
+            faults: Vec::new(),
+            backlog_limit: 1024,
+            capture: false,
+            network: false,
+            strict: false,
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What programs ask of the fabric, and what it tells them.
+
+use serde::{Deserialize, Serialize};
+use softib_wire::{Gid, Qpn};
+
+use super::Status;
+use crate::device::{Device, DeviceId, Node, PortId};
+use crate::errno::Errno;
+use crate::event::{Event, Record};
+use crate::route::Frame;
+use crate::time::{Duration, Instant};
+
+/// How many queue pair numbers a client reserves at once. A block starts at a multiple of this.
+pub const QPNS_PER_BLOCK: u32 = 256;
+
+/// An attached process. No two ever have the same number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ClientId(pub u32);
+
+/// An open device file, numbered by whoever opens it. It may outlive its client.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FileId(pub u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileKind {
+    RdmaCm,
+    /// The InfiniBand connection manager itself, which only the Rust API reaches.
+    Cm,
+    Umad(PortId),
+    Issm(PortId),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by [`Reply::Node`].
+    Describe,
+    /// Answered by [`Reply::Qpns`]. The block is the client's until it detaches.
+    ReserveQpns,
+    Open { file: FileId, kind: FileKind },
+    /// Counted: the client gets one copy of the group's packets until it has detached as often.
+    AttachMulticast { device: DeviceId, group: Gid },
+    DetachMulticast { device: DeviceId, group: Gid },
+    /// A rule in the language of [`crate::fault`]. Answered by [`Reply::Fault`].
+    Fault(String),
+    /// Fails with the rule's errno if this call of the verb is to fail.
+    CheckVerb(String),
+    /// Answered by [`Reply::Status`].
+    Status,
+    /// Needs no answer.
+    Report(Event),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Node(Node),
+    /// The first of [`QPNS_PER_BLOCK`] numbers.
+    Qpns(Qpn),
+    /// Why the rule was refused, if it was.
+    Fault(Result<(), String>),
+    Status(Box<Status>),
+}
+
+/// What the fabric tells a client unasked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Notice {
+    /// One of the node's devices changed.
+    Device(Device),
+    /// Replaces the last. Also sent on attaching, unless it is the default.
+    Faults(AdapterFaults),
+}
+
+/// The share of the fault rules that an adapter applies itself.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AdapterFaults {
+    /// Calls of these verbs must first pass [`Request::CheckVerb`].
+    pub verbs: Vec<String>,
+    pub completion_delay: Option<CompletionDelay>,
+    /// Poison what the specification leaves undefined, and warn of what works only by luck.
+    pub strict: bool,
+}
+
+/// How long a completion is held back before its queue shows it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CompletionDelay {
+    pub by: Duration,
+    /// The most that is added to or taken from `by`.
+    pub jitter: Duration,
+    /// The share of completions that are held back.
+    pub parts_per_million: u32,
+    pub seed: u64,
+}
+
+/// What the fabric's driver is to do next.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Output {
+    /// Hand the client a packet that arrived at `port`.
+    Deliver { client: ClientId, port: PortId, frame: Frame },
+    /// Send a packet to the real network that `port` stands on, with a wrong ICRC if `corrupt`.
+    Network { port: PortId, frame: Frame, corrupt: bool },
+    /// Record a packet that left or entered by `port`, with a wrong ICRC if `corrupt`.
+    Captured { time: Instant, port: PortId, frame: Frame, corrupt: bool },
+    Notice { client: ClientId, notice: Notice },
+    /// The file now has something to read, or no longer has.
+    Readable { file: FileId, readable: bool },
+    /// The node's snapshot changed, and with it what sysfs shows.
+    NodeChanged(crate::device::NodeId),
+    Event(Record),
+    /// The client's node lost power. The fabric has already forgotten the client.
+    Kill { client: ClientId },
+}
+
+/// How packets reach a block of queue pairs, until the fabric's epoch changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resolution {
+    /// Straight to that client, arriving at `port`.
+    Direct { client: ClientId, port: PortId },
+    /// Through the fabric. `owner` would get them, if no fault rule stood in the way.
+    Relay { owner: Option<ClientId> },
+    /// To the real network that the port stands on.
+    Network,
+}
+
+/// What a refused request returns.
+pub type Answer = Result<Reply, Errno>;
