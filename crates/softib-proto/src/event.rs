@@ -7,38 +7,63 @@ use serde::{Deserialize, Serialize};
 use crate::errno::Errno;
 use crate::time::Instant;
 
-/// Something that went wrong, or a step on the way that helps to explain it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Event {
-    /// A refusal made before the call reached any protocol machine.
-    Verb { verb: String, errno: Errno, reason: String },
+macro_rules! events {
+    ($($variant:ident($area:ident),)*) => {
+        /// Something that went wrong, or a step on the way that helps to explain it.
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        pub enum Event {
+            /// A refusal made before the call reached any protocol machine.
+            Verb { verb: String, errno: Errno, reason: String },
+            $($variant(crate::$area::Event),)*
+        }
+
+        impl Event {
+            /// A stable name in snake case.
+            pub fn kind(&self) -> &'static str {
+                match self {
+                    Self::Verb { .. } => "verb_refused",
+                    $(Self::$variant(event) => event.kind(),)*
+                }
+            }
+
+            /// What to change.
+            pub fn advice(&self) -> Option<String> {
+                match self {
+                    Self::Verb { .. } => None,
+                    $(Self::$variant(event) => event.advice(),)*
+                }
+            }
+
+            /// False for routine steps.
+            pub fn is_failure(&self) -> bool {
+                match self {
+                    Self::Verb { .. } => true,
+                    $(Self::$variant(event) => event.is_failure(),)*
+                }
+            }
+        }
+
+        impl fmt::Display for Event {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self {
+                    Self::Verb { verb, errno, reason } => {
+                        write!(f, "{verb} failed with {errno}: {reason}")
+                    }
+                    $(Self::$variant(event) => event.fmt(f),)*
+                }
+            }
+        }
+
+        $(impl From<crate::$area::Event> for Event {
+            fn from(event: crate::$area::Event) -> Self {
+                Self::$variant(event)
+            }
+        })*
+    };
 }
 
-impl Event {
-    /// A stable name in snake case.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Verb { .. } => "verb_refused",
-        }
-    }
-
-    /// What to change.
-    pub fn advice(&self) -> Option<String> {
-        None
-    }
-
-    /// False for routine steps.
-    pub fn is_failure(&self) -> bool {
-        true
-    }
-}
-
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Verb { verb, errno, reason } => write!(f, "{verb} failed with {errno}: {reason}"),
-        }
-    }
+events! {
+    Fault(fault),
 }
 
 /// An event with when and where it happened.

@@ -36,10 +36,19 @@ pub enum Request {
     Describe,
     /// Answered by [`Reply::Qpns`]. The block is the client's until it detaches.
     ReserveQpns,
-    Open { file: FileId, kind: FileKind },
+    Open {
+        file: FileId,
+        kind: FileKind,
+    },
     /// Counted: the client gets one copy of the group's packets until it has detached as often.
-    AttachMulticast { device: DeviceId, group: Gid },
-    DetachMulticast { device: DeviceId, group: Gid },
+    AttachMulticast {
+        device: DeviceId,
+        group: Gid,
+    },
+    DetachMulticast {
+        device: DeviceId,
+        group: Gid,
+    },
     /// A rule in the language of [`crate::fault`]. Answered by [`Reply::Fault`].
     Fault(String),
     /// Fails with the rule's errno if this call of the verb is to fail.
@@ -95,19 +104,40 @@ pub struct CompletionDelay {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Output {
     /// Hand the client a packet that arrived at `port`.
-    Deliver { client: ClientId, port: PortId, frame: Frame },
+    Deliver {
+        client: ClientId,
+        port: PortId,
+        frame: Frame,
+    },
     /// Send a packet to the real network that `port` stands on, with a wrong ICRC if `corrupt`.
-    Network { port: PortId, frame: Frame, corrupt: bool },
+    Network {
+        port: PortId,
+        frame: Frame,
+        corrupt: bool,
+    },
     /// Record a packet that left or entered by `port`, with a wrong ICRC if `corrupt`.
-    Captured { time: Instant, port: PortId, frame: Frame, corrupt: bool },
-    Notice { client: ClientId, notice: Notice },
+    Captured {
+        time: Instant,
+        port: PortId,
+        frame: Frame,
+        corrupt: bool,
+    },
+    Notice {
+        client: ClientId,
+        notice: Notice,
+    },
     /// The file now has something to read, or no longer has.
-    Readable { file: FileId, readable: bool },
+    Readable {
+        file: FileId,
+        readable: bool,
+    },
     /// The node's snapshot changed, and with it what sysfs shows.
     NodeChanged(crate::device::NodeId),
     Event(Record),
     /// The client's node lost power. The fabric has already forgotten the client.
-    Kill { client: ClientId },
+    Kill {
+        client: ClientId,
+    },
 }
 
 /// How packets reach a block of queue pairs, until the fabric's epoch changes.
