@@ -38,6 +38,8 @@ pub struct PortCounters {
 pub struct ListenerStatus {
     /// An address and port, or a service ID.
     pub address: String,
+    /// `None` for a listener on a bare service ID.
+    pub port: Option<u16>,
     pub process: Option<String>,
 }
 
