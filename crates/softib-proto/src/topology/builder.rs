@@ -1,0 +1,408 @@
+//! Puts a topology together piece by piece, and refuses each piece that conflicts with an earlier one.
+
+use std::collections::hash_map::Entry;
+use std::net::{IpAddr, Ipv4Addr};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
+
+use super::{
+    DeviceSpec, Ethernet, EthernetNetwork, GID_TABLE_LEN, Identity, PKEY_TABLE_LEN, PortSpec, Rate,
+    Settings, Topology,
+};
+use crate::device::{DeviceId, InterfaceAddress, Limits, LinkLayer, NodeId, PortId};
+
+/// A locally administered OUI, so that it can be no real vendor's.
+const VENDOR_ID: u32 = 0x02_53_49;
+pub(super) const FIRST_GUID: u64 = (VENDOR_ID as u64) << 40;
+const MAX_PORTS_OF_DEVICE: usize = 254;
+/// These two bound the memory that a short file can ask for.
+const MAX_SWITCHES: usize = 8192;
+const MAX_PORTS: usize = 1 << 19;
+const DEFAULT_PARTITION: u16 = PKey::DEFAULT.partition();
+
+/// Why a piece was refused. The caller knows where in the file it was.
+pub(super) type Cause = String;
+
+/// What a name in a topology stands for.
+#[derive(Clone, Copy)]
+pub(super) enum Named {
+    Host(NodeId),
+    Switch(DeviceId),
+}
+
+pub(super) struct Builder {
+    pub topology: Topology,
+    /// What ports get unless they are told otherwise.
+    pub mtu: Mtu,
+    pub rate: Rate,
+    names: FxHashMap<String, Named>,
+    adapters: Vec<Vec<DeviceId>>,
+    guids: FxHashMap<Guid, PortId>,
+    addresses: FxHashMap<IpAddr, PortId>,
+    lid_count: usize,
+    port_count: usize,
+}
+
+impl Builder {
+    pub fn new(settings: Settings) -> Self {
+        let (hosts, devices, networks, faults) = Default::default();
+        Self {
+            topology: Topology { hosts, devices, networks, settings, faults },
+            mtu: Mtu::B4096,
+            rate: Rate::default(),
+            names: FxHashMap::default(),
+            adapters: Vec::new(),
+            guids: FxHashMap::default(),
+            addresses: FxHashMap::default(),
+            lid_count: 0,
+            port_count: 0,
+        }
+    }
+
+    pub fn find(&self, name: &str) -> Option<Named> {
+        self.names.get(name).copied()
+    }
+
+    pub fn adapters_of(&self, host: NodeId) -> &[DeviceId] {
+        &self.adapters[host.0 as usize]
+    }
+
+    pub fn device(&mut self, id: DeviceId) -> &mut DeviceSpec {
+        &mut self.topology.devices[id.0 as usize]
+    }
+
+    /// `id` must come from this builder.
+    pub fn port(&mut self, id: PortId) -> &mut PortSpec {
+        let device = self.device(id.device);
+        let index = id.number - device.first_port();
+        &mut device.ports[usize::from(index)]
+    }
+
+    /// The ports of a device that a cable can go to.
+    pub fn external_ports(&self, device: DeviceId) -> impl Iterator<Item = PortId> + use<> {
+        let spec = &self.topology.devices[device.0 as usize];
+        let last = (spec.ports.len() - 1) as u8 + spec.first_port();
+        (1..=last).map(move |number| PortId { device, number })
+    }
+
+    pub fn port_id(&self, device: DeviceId, number: u64) -> Result<PortId, Cause> {
+        self.external_ports(device).find(|port| u64::from(port.number) == number).ok_or_else(|| {
+            let (name, count) = (self.device_name(device), self.external_ports(device).count());
+            format!("{name} has no port {number}: its ports are 1 to {count}")
+        })
+    }
+
+    pub fn device_name(&self, id: DeviceId) -> String {
+        let device = &self.topology.devices[id.0 as usize];
+        match device.host.and_then(|host| self.topology.hosts[host.0 as usize].as_ref()) {
+            Some(host) => format!("{host}/{}", device.identity.name),
+            None => device.identity.name.clone(),
+        }
+    }
+
+    fn port_name(&self, id: PortId) -> String {
+        format!("{}/{}", self.device_name(id.device), id.number)
+    }
+
+    fn claim_name(&mut self, name: &str, named: Named) -> Result<(), Cause> {
+        check_name(name)?;
+        match self.names.insert(name.to_owned(), named) {
+            Some(_) => Err(format!("the name {name:?} is used twice")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn add_host(&mut self, name: Option<&str>) -> Result<NodeId, Cause> {
+        let id = NodeId(self.topology.hosts.len() as u32);
+        if let Some(name) = name {
+            self.claim_name(name, Named::Host(id))?;
+        }
+        self.topology.hosts.push(name.map(str::to_owned));
+        self.adapters.push(Vec::new());
+        Ok(id)
+    }
+
+    /// Adds an InfiniBand adapter. Without a name it is the host's next `softibN`.
+    pub fn add_adapter(&mut self, host: NodeId, name: Option<&str>, ports: usize) -> Result<DeviceId, Cause> {
+        let siblings = self.adapters_of(host);
+        let name = name.map_or_else(|| format!("softib{}", siblings.len()), str::to_owned);
+        check_name(&name)?;
+        if siblings.iter().any(|id| self.topology.devices[id.0 as usize].identity.name == name) {
+            return Err(format!("this node has two devices called {name:?}"));
+        }
+        if siblings.len() == MAX_PORTS_OF_DEVICE {
+            return Err(format!("a node has at most {MAX_PORTS_OF_DEVICE} devices"));
+        }
+        let host_name = self.topology.hosts[host.0 as usize].as_deref().unwrap_or("localhost");
+        let description = format!("{host_name} {name}");
+        let id = self.add_device(Identity { name, description, ..Identity::default() }, Some(host), ports)?;
+        self.adapters[host.0 as usize].push(id);
+        Ok(id)
+    }
+
+    pub fn add_switch(&mut self, name: &str, ports: usize) -> Result<DeviceId, Cause> {
+        self.claim_name(name, Named::Switch(DeviceId(self.topology.devices.len() as u32)))?;
+        if self.names.len().saturating_sub(self.topology.hosts.len()) > MAX_SWITCHES {
+            return Err(format!("a fabric has at most {MAX_SWITCHES} switches"));
+        }
+        let identity = Identity { name: name.into(), description: name.into(), ..Identity::default() };
+        self.add_device(identity, None, ports)
+    }
+
+    fn add_device(&mut self, identity: Identity, host: Option<NodeId>, ports: usize) -> Result<DeviceId, Cause> {
+        if !(1..=MAX_PORTS_OF_DEVICE).contains(&ports) {
+            return Err(format!("a device has 1 to {MAX_PORTS_OF_DEVICE} ports, not {ports}"));
+        }
+        self.port_count += ports;
+        self.lid_count += if host.is_some() { ports << self.topology.settings.lmc } else { 1 };
+        if self.lid_count > Lid::LAST_UNICAST.0.into() {
+            return Err(too_many_lids());
+        }
+        if self.port_count > MAX_PORTS {
+            return Err(format!("a fabric has at most {MAX_PORTS} ports"));
+        }
+        let port = PortSpec {
+            guid: Guid(0),
+            peer: None,
+            mtu: self.mtu,
+            rate: self.rate,
+            lid: Lid(0),
+            pkeys: Vec::new(),
+            addresses: Vec::new(),
+            ethernet: None,
+        };
+        self.topology.devices.push(DeviceSpec {
+            identity: Identity { vendor_id: VENDOR_ID, part_id: if host.is_some() { 1 } else { 2 }, ..identity },
+            host,
+            limits: Limits::default(),
+            ports: vec![port; ports + usize::from(host.is_none())],
+        });
+        Ok(DeviceId(self.topology.devices.len() as u32 - 1))
+    }
+
+    /// Adds a host whose one adapter has one port.
+    pub fn add_plain_host(&mut self, name: Option<&str>, link: LinkLayer) -> Result<PortId, Cause> {
+        let host = self.add_host(name)?;
+        let port = PortId { device: self.add_adapter(host, None, 1)?, number: 1 };
+        if link == LinkLayer::Roce {
+            let network = self.default_network();
+            self.set_ethernet(port, Ethernet { network, ..Ethernet::default() });
+        }
+        Ok(port)
+    }
+
+    pub fn default_network(&mut self) -> usize {
+        let networks = &mut self.topology.networks;
+        networks.iter().position(|network| network.name == "default").unwrap_or_else(|| {
+            networks.push(EthernetNetwork { name: "default".into(), routed: true });
+            networks.len() - 1
+        })
+    }
+
+    /// Makes a port a RoCE port. Without GIDs it gets a table laid out as Soft-RoCE's.
+    pub fn set_ethernet(&mut self, port: PortId, ethernet: Ethernet) {
+        self.port(port).ethernet = Some(Box::new(ethernet));
+    }
+
+    pub fn set_node_guid(&mut self, device: DeviceId, guid: Guid) -> Result<(), Cause> {
+        self.claim_guid(PortId { device, number: 0 }, guid)?;
+        self.device(device).identity.guid = guid;
+        Ok(())
+    }
+
+    pub fn set_port_guid(&mut self, port: PortId, guid: Guid) -> Result<(), Cause> {
+        self.claim_guid(port, guid)?;
+        self.port(port).guid = guid;
+        Ok(())
+    }
+
+    /// Port 0 claims for the node, whose GUID one of its own ports may share.
+    fn claim_guid(&mut self, claimant: PortId, guid: Guid) -> Result<(), Cause> {
+        if guid == Guid(0) {
+            return Err("a GUID cannot be zero".into());
+        }
+        match self.guids.insert(guid, claimant) {
+            Some(owner) if owner != claimant && (owner.device != claimant.device || owner.number != 0) => {
+                Err(format!("the GUID {guid} already belongs to {}", self.device_name(owner.device)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// An address without an interface name gets one at the end.
+    pub fn add_address(&mut self, port: PortId, address: InterfaceAddress) -> Result<(), Cause> {
+        let ip = address.address;
+        if ip.is_unspecified() || ip.is_multicast() {
+            return Err(format!("{ip} cannot be the address of a port"));
+        }
+        if let Some(owner) = self.addresses.insert(ip, port) {
+            return Err(format!("the address {ip} already belongs to {}", self.port_name(owner)));
+        }
+        self.port(port).addresses.push(address);
+        Ok(())
+    }
+
+    pub fn join_partition(&mut self, port: PortId, key: PKey) -> Result<(), Cause> {
+        let name = self.port_name(port);
+        let pkeys = &mut self.port(port).pkeys;
+        if pkeys.iter().any(|held| held.partition() == key.partition()) {
+            return Err(format!("{name} is in partition {:#x} twice", key.partition()));
+        }
+        // The last entry is kept for the default partition.
+        if pkeys.len() == PKEY_TABLE_LEN - 1 {
+            return Err(format!("{name} can be in at most {} partitions", pkeys.len()));
+        }
+        pkeys.push(key);
+        Ok(())
+    }
+
+    pub fn connect(&mut self, one: PortId, other: PortId) -> Result<(), Cause> {
+        if one == other {
+            return Err(format!("{} is wired to itself", self.port_name(one)));
+        }
+        for end in [one, other] {
+            if let Some(peer) = self.port(end).peer {
+                let (end, peer) = (self.port_name(end), self.port_name(peer));
+                return Err(format!("{end} is wired twice: it already leads to {peer}"));
+            }
+            if self.port(end).ethernet.is_some() {
+                return Err(format!("{} is a RoCE port: it joins a network, not a link", self.port_name(end)));
+            }
+        }
+        self.port(one).peer = Some(other);
+        self.port(other).peer = Some(one);
+        Ok(())
+    }
+
+    /// Fills in all that was left unsaid.
+    pub fn finish(mut self) -> Result<Topology, Cause> {
+        if self.topology.hosts.is_empty() {
+            return Err("the topology has no host".into());
+        }
+        self.assign_guids();
+        self.assign_addresses();
+        self.assign_lids()?;
+        self.topology.devices.iter_mut().flat_map(|device| &mut device.ports).for_each(fill_tables);
+        Ok(self.topology)
+    }
+
+    fn assign_guids(&mut self) {
+        let taken: FxHashSet<u64> = self.guids.keys().map(|guid| guid.0 >> 8).collect();
+        let mut blocks = ((FIRST_GUID >> 8) + 1..).filter(|block| !taken.contains(block));
+        for (device, block) in self.topology.devices.iter_mut().zip(&mut blocks) {
+            let (identity, is_switch) = (&mut device.identity, device.host.is_none());
+            if identity.guid == Guid(0) {
+                identity.guid = Guid(block << 8);
+            }
+            if identity.system_image_guid == Guid(0) {
+                identity.system_image_guid = identity.guid;
+            }
+            for (port, number) in device.ports.iter_mut().zip(1..=u8::MAX) {
+                let beside_node = Guid(identity.guid.0.wrapping_add(number.into()));
+                if is_switch {
+                    port.guid = identity.guid;
+                } else if port.guid == Guid(0) {
+                    port.guid = match self.guids.entry(beside_node) {
+                        Entry::Occupied(_) => Guid(block << 8 | u64::from(number)),
+                        Entry::Vacant(entry) => {
+                            entry.insert(PortId::default());
+                            beside_node
+                        }
+                    };
+                }
+            }
+        }
+    }
+
+    /// The first ports of the hosts get 127.0.1.1 and on, the second ports 127.1.1.1 and on.
+    fn assign_addresses(&mut self) {
+        let mut next_of_rail: Vec<u32> = Vec::new();
+        for adapters in &self.adapters {
+            let mut rail = 0;
+            for adapter in adapters {
+                for port in &mut self.topology.devices[adapter.0 as usize].ports {
+                    next_of_rail.resize(next_of_rail.len().max(rail + 1), 0);
+                    while port.addresses.is_empty() && rail <= 255 && next_of_rail[rail] < 254 * 255 {
+                        let index = next_of_rail[rail];
+                        next_of_rail[rail] += 1;
+                        let octets = [127, rail as u8, 1 + (index / 254) as u8, 1 + (index % 254) as u8];
+                        let address = Ipv4Addr::from(octets).into();
+                        if !self.addresses.contains_key(&address) {
+                            let interface = String::new();
+                            port.addresses = vec![InterfaceAddress { address, prefix_length: 16, interface }];
+                        }
+                    }
+                    let kind = if port.ethernet.is_some() { "eth" } else { "ib" };
+                    for address in port.addresses.iter_mut().filter(|address| address.interface.is_empty()) {
+                        address.interface = format!("{kind}{rail}");
+                    }
+                    rail += 1;
+                }
+            }
+        }
+    }
+
+    /// Keeps each LID that was asked for if it is free and aligned. Adapters come first.
+    fn assign_lids(&mut self) -> Result<(), Cause> {
+        let lmc = self.topology.settings.lmc;
+        let mut wanting: Vec<(&mut Lid, usize)> = Vec::new();
+        let (adapters, switches): (Vec<_>, Vec<_>) =
+            self.topology.devices.iter_mut().partition(|device| device.host.is_some());
+        let adapter_ports = adapters.into_iter().flat_map(|adapter| &mut adapter.ports);
+        wanting.extend(adapter_ports.filter(|port| port.ethernet.is_none()).map(|port| (&mut port.lid, 1 << lmc)));
+        wanting.extend(switches.into_iter().map(|switch| (&mut switch.ports[0].lid, 1)));
+
+        let mut taken = vec![false; usize::from(Lid::FIRST_MULTICAST.0)];
+        let mut take = |first: usize, count: usize| match taken.get_mut(first..first + count) {
+            Some(range) if first != 0 && first.is_multiple_of(count) && !range.contains(&true) => {
+                range.fill(true);
+                true
+            }
+            _ => false,
+        };
+        wanting.retain(|(lid, count)| !take(lid.0.into(), *count));
+        let (mut next, mut stride) = (0, 0);
+        for (lid, count) in wanting {
+            if count != stride {
+                (next, stride) = (0, count);
+            }
+            let mut candidates = (next..usize::from(Lid::FIRST_MULTICAST.0)).step_by(count);
+            next = candidates.find(|&first| take(first, count)).ok_or_else(too_many_lids)?;
+            *lid = Lid(next as u16);
+        }
+        Ok(())
+    }
+}
+
+fn too_many_lids() -> Cause {
+    format!("the ports need more than the {} unicast LIDs that a subnet has", Lid::LAST_UNICAST)
+}
+
+/// Names become host names, file names and words of fault rules.
+pub(super) fn check_name(name: &str) -> Result<(), Cause> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    if name.len() < 64 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_plain) {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} cannot be a name: use up to 63 letters, digits, '-', '_' and '.', starting with a letter or digit"
+    ))
+}
+
+fn fill_tables(port: &mut PortSpec) {
+    // Every port must reach the subnet administrator, which is a full member of the default partition.
+    if port.pkeys.is_empty() {
+        port.pkeys = vec![PKey::DEFAULT];
+    } else if port.pkeys.iter().all(|key| key.partition() != DEFAULT_PARTITION) {
+        port.pkeys.push(PKey(DEFAULT_PARTITION));
+    }
+    let Some(ethernet) = &mut port.ethernet else { return };
+    if ethernet.gids.is_empty() {
+        let mut addresses: Vec<_> = port.addresses.iter().map(|held| held.address).collect();
+        addresses.sort_by_key(IpAddr::is_ipv6);
+        ethernet.gids.push(Gid::new(Gid::DEFAULT_PREFIX, port.guid));
+        ethernet.gids.extend(addresses.into_iter().map(Gid::from));
+    }
+    ethernet.gids.resize(ethernet.gids.len().max(GID_TABLE_LEN), Gid::ZERO);
+}
