@@ -195,7 +195,7 @@ impl Builder {
     pub fn default_network(&mut self) -> usize {
         let networks = &mut self.topology.networks;
         networks.iter().position(|network| network.name == "default").unwrap_or_else(|| {
-            networks.push(EthernetNetwork { name: "default".into(), routed: true });
+            networks.push(EthernetNetwork { name: "default".into(), routed: true, external: false });
             networks.len() - 1
         })
     }

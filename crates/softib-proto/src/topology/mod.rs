@@ -56,6 +56,8 @@ pub struct EthernetNetwork {
     pub name: String,
     /// Whether a router joins it to the other routed networks.
     pub routed: bool,
+    /// Whether it stands for a real network, where any unknown address may be.
+    pub external: bool,
 }
 
 /// An adapter or a switch.

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use rustc_hash::FxHasher;
-use softib_wire::Guid;
+use softib_wire::{Guid, Mtu};
 
 use super::builder::{Builder, Cause, FIRST_GUID};
 use super::{Error, Settings, Topology};
@@ -14,6 +14,14 @@ impl Topology {
     /// The default node, which answers to `addresses` and to the loopback addresses.
     pub fn single(link: LinkLayer, addresses: Vec<InterfaceAddress>) -> Self {
         Self::try_single(link, addresses).expect("one host breaks no limit")
+    }
+
+    /// The default node with a RoCE port on a real network.
+    pub fn external(addresses: Vec<InterfaceAddress>, mtu: Mtu) -> Self {
+        let mut topology = Self::single(LinkLayer::Roce, addresses);
+        topology.networks.iter_mut().for_each(|network| network.external = true);
+        topology.set_mtu(mtu);
+        topology
     }
 
     fn try_single(link: LinkLayer, addresses: Vec<InterfaceAddress>) -> Result<Self, Cause> {

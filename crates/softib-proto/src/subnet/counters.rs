@@ -1,0 +1,34 @@
+//! What each port has counted.
+
+use serde::{Deserialize, Serialize};
+
+/// A port's counters since it was made, or since a manager cleared them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub transmitted: Traffic,
+    pub received: Traffic,
+    pub link_downed: u32,
+    /// Packets that came in by this port of a switch and had no route.
+    pub switch_relay_errors: u32,
+    /// Packets that could not leave by this port.
+    pub transmit_discards: u32,
+}
+
+/// One direction of a port's traffic.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Payload, and the headers and CRC that every packet has.
+    pub bytes: u64,
+    pub packets: u64,
+    pub unicast_packets: u64,
+    pub multicast_packets: u64,
+}
+
+impl Traffic {
+    pub(super) fn add(&mut self, more: &Self) {
+        self.bytes = self.bytes.saturating_add(more.bytes);
+        self.packets = self.packets.saturating_add(more.packets);
+        self.unicast_packets = self.unicast_packets.saturating_add(more.unicast_packets);
+        self.multicast_packets = self.multicast_packets.saturating_add(more.multicast_packets);
+    }
+}

@@ -1,0 +1,83 @@
+//! What a program can do with a `umad` file.
+
+use serde::{Deserialize, Serialize};
+use softib_wire::mad::Class;
+use softib_wire::{Gid, Lid, QKey, Qpn};
+
+/// A device file, numbered by its port's place among the ports of the node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Umad(u32),
+    /// Holding it open marks the port as a subnet manager's.
+    Issm(u32),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by [`Reply::Agent`].
+    Register(Registration),
+    Unregister { agent: u32 },
+    Send(Message),
+    /// Answered by [`Reply::Message`], or by [`Reply::TooLong`] if it has more than `room` bytes.
+    Receive { room: u32 },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Agent(u32),
+    Message(Message),
+    /// The next message, cut to its first datagram. It stays in the file.
+    TooLong { start: Message, length: u32 },
+}
+
+/// Which requests an agent takes. It always gets the responses to its own.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    pub qpn: Qpn,
+    /// Zero for an agent that only sends.
+    pub class: Class,
+    pub class_version: u8,
+    /// One bit for each method.
+    pub methods: u128,
+    pub oui: u32,
+    /// Non-zero if long messages are to be cut up and put together for the agent.
+    pub rmpp_version: u8,
+    /// Whether the program does that itself after all.
+    pub user_rmpp: bool,
+}
+
+/// A message on its way out of a file or into it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub agent: u32,
+    /// Whether this is the program's own request, back because nothing answered it.
+    pub timed_out: bool,
+    /// How long to wait for a response. Zero expects none.
+    pub timeout_ms: u32,
+    pub retries: u32,
+    pub address: Address,
+    pub bytes: Vec<u8>,
+}
+
+/// The far end of a message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub qpn: Qpn,
+    pub qkey: QKey,
+    pub lid: Lid,
+    pub service_level: u8,
+    pub path_bits: u8,
+    pub pkey_index: u16,
+    pub grh: Option<Grh>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grh {
+    pub gid: Gid,
+    /// The local GID's place in the port's table.
+    pub gid_index: u8,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+    pub flow_label: u32,
+}
