@@ -13,11 +13,13 @@ use crate::route::{Frame, Route};
 impl Network {
     /// Finds a packet's way and counts it on the ports that it passes, whether it arrives or not.
     pub fn carry(&mut self, from: PortId, frame: &mut Frame) -> Result<Way, Event> {
-        let lane = if frame.headers.bth.dest_qp == Qpn::SMI { Lane::Management } else { Lane::Data };
+        let lane =
+            if frame.headers.bth.dest_qp == Qpn::SMI { Lane::Management } else { Lane::Data };
         let (route, mut way) = (frame.route, Way::default());
         let is_directed = lane == Lane::Management
             && self.get(from).is_some_and(|entry| !entry.is_roce())
-            && Header::parse(&frame.payload).is_ok_and(|header| header.class == Class::SUBNET_DIRECTED);
+            && Header::parse(&frame.payload)
+                .is_ok_and(|header| header.class == Class::SUBNET_DIRECTED);
         let outcome = if is_directed {
             self.direct(from, frame, &mut way).map(|to| way.to.push(to))
         } else {
@@ -37,16 +39,24 @@ impl Network {
     /// Ends the way before the first link that is too narrow.
     fn check_length(&self, length: u32, way: &mut Way) -> Result<(), Lost> {
         let mtu_of = |hop: &super::Hop| self[hop.from].mtu().min(self[hop.to].mtu());
-        let Some(index) = way.hops.iter().position(|hop| mtu_of(hop).bytes() < length) else { return Ok(()) };
+        let Some(index) = way.hops.iter().position(|hop| mtu_of(hop).bytes() < length) else {
+            return Ok(());
+        };
         let hop = way.hops[index];
         way.hops.truncate(index);
         Err(Lost { at: hop.from, loss: Loss::TooLong { length, mtu: mtu_of(&hop) } })
     }
 
     /// What queue pair 1 checks before anyone sees a datagram.
-    pub fn check_keys(&self, from: PortId, at: PortId, frame: &Frame) -> Result<(), (Violation, Event)> {
+    pub fn check_keys(
+        &self,
+        from: PortId,
+        at: PortId,
+        frame: &Frame,
+    ) -> Result<(), (Violation, Event)> {
         let entry = &self[self.end_port(at)];
-        let (pkey, qkey) = (frame.headers.bth.pkey, frame.headers.deth.map_or(QKey::GSI, |deth| deth.qkey));
+        let (pkey, qkey) =
+            (frame.headers.bth.pkey, frame.headers.deth.map_or(QKey::GSI, |deth| deth.qkey));
         let names = || (self.port_name(from), self.port_name(at));
         if entry.admitting_key(pkey).is_none() {
             let ((from, port), held) = (names(), entry.pkeys.clone());
@@ -62,7 +72,8 @@ impl Network {
     /// Follows a directed route, with the parts before and after it that go by LID (IBTA 14.2.2).
     fn direct(&self, from: PortId, frame: &mut Frame, way: &mut Way) -> Result<PortId, Lost> {
         let malformed = |at| Lost { at, loss: Loss::BadDirectedRoute };
-        let bytes: &mut [u8; mad::LEN] = frame.payload.first_chunk_mut().ok_or_else(|| malformed(from))?;
+        let bytes: &mut [u8; mad::LEN] =
+            frame.payload.first_chunk_mut().ok_or_else(|| malformed(from))?;
         let mut header = Header::parse(bytes).map_err(|_| malformed(from))?;
         let keys = Keys::parse(bytes, smp::KEYS_OFFSET).map_err(|_| malformed(from))?;
         let [pointer, count] = header.class_specific.to_be_bytes();
@@ -90,7 +101,8 @@ impl Network {
                 bytes[smp::RETURN_PATH_OFFSET + step] = at.number;
             }
         }
-        header.class_specific = u16::from_be_bytes([if is_returning { 0 } else { count + 1 }, count]);
+        header.class_specific =
+            u16::from_be_bytes([if is_returning { 0 } else { count + 1 }, count]);
         bytes[..Header::LEN].copy_from_slice(&header.to_bytes());
         let dlid = if is_returning { keys.directed_slid } else { keys.directed_dlid };
         if count == 0 && frame.route.dlid.is_unicast() {

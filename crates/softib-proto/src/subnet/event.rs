@@ -13,22 +13,75 @@ use crate::errno::Errno;
 /// Ports are named as `node/device/port` or `switch/port`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
-    Dropped { from: String, destination: String, at: String, loss: Loss, is_management: bool },
+    Dropped {
+        from: String,
+        destination: String,
+        at: String,
+        loss: Loss,
+        is_management: bool,
+    },
     /// No RoCE port of the fabric has this GID. A real network may.
-    UnknownGid { from: String, gid: Gid },
-    BadPKey { from: String, port: String, sent: PKey, held: Vec<PKey> },
-    BadQKey { from: String, port: String, sent: QKey },
-    BadManagementKey { port: String, sent: u64 },
-    AddressUnresolved { destination: IpAddr, cause: Unresolved },
-    PathRefused { port: String, dgid: Gid, cause: Refusal },
-    JoinRefused { port: String, mgid: Gid, cause: Refusal },
-    LinkChanged { port: String, up: bool },
+    UnknownGid {
+        from: String,
+        gid: Gid,
+    },
+    BadPKey {
+        from: String,
+        port: String,
+        sent: PKey,
+        held: Vec<PKey>,
+    },
+    BadQKey {
+        from: String,
+        port: String,
+        sent: QKey,
+    },
+    BadManagementKey {
+        port: String,
+        sent: u64,
+    },
+    AddressUnresolved {
+        destination: IpAddr,
+        cause: Unresolved,
+    },
+    PathRefused {
+        port: String,
+        dgid: Gid,
+        cause: Refusal,
+    },
+    JoinRefused {
+        port: String,
+        mgid: Gid,
+        cause: Refusal,
+    },
+    LinkChanged {
+        port: String,
+        up: bool,
+    },
     /// An agent answered with an error, or nobody took the datagram.
-    MadRefused { port: String, class: Class, method: Method, attribute: u16, status: Status },
-    MadTimedOut { port: String, class: Class, attribute: u16, transaction_id: u64 },
+    MadRefused {
+        port: String,
+        class: Class,
+        method: Method,
+        attribute: u16,
+        status: Status,
+    },
+    MadTimedOut {
+        port: String,
+        class: Class,
+        attribute: u16,
+        transaction_id: u64,
+    },
     /// A transfer of several datagrams was given up, with this status of IBTA 13.6.2.2.
-    TransferAborted { port: String, transaction_id: u64, status: u8 },
-    FileRefused { errno: Errno, reason: String },
+    TransferAborted {
+        port: String,
+        transaction_id: u64,
+        status: u8,
+    },
+    FileRefused {
+        errno: Errno,
+        reason: String,
+    },
 }
 
 /// Why a packet did not arrive.
@@ -88,7 +141,9 @@ pub enum Refusal {
     UnknownGid,
     #[error("{owner} cannot be reached: at {at}, {loss}")]
     Unreachable { owner: String, at: String, loss: Loss },
-    #[error("the ports share no partition in which one is a full member: this one holds {own:?}, {owner} holds {theirs:?}")]
+    #[error(
+        "the ports share no partition in which one is a full member: this one holds {own:?}, {owner} holds {theirs:?}"
+    )]
     NoSharedPartition { owner: String, own: Vec<PKey>, theirs: Vec<PKey> },
     #[error("the port is not in the group's partition {pkey}")]
     NotInPartition { pkey: PKey },
@@ -149,7 +204,9 @@ impl Event {
     /// What a program is told, if this event fails one of its calls.
     pub fn errno(&self) -> Errno {
         match self {
-            Self::AddressUnresolved { cause: Unresolved::NotLocal { .. }, .. } => Errno::EADDRNOTAVAIL,
+            Self::AddressUnresolved { cause: Unresolved::NotLocal { .. }, .. } => {
+                Errno::EADDRNOTAVAIL
+            }
             Self::AddressUnresolved { cause: Unresolved::NoSource, .. } => Errno::ENETUNREACH,
             Self::PathRefused { cause, .. } | Self::JoinRefused { cause, .. } => cause.errno(),
             Self::FileRefused { errno, .. } => *errno,
@@ -160,24 +217,30 @@ impl Event {
     pub fn advice(&self) -> Option<String> {
         const RAILS: &str = "pair ports that are on the same rail";
         const MANAGER: &str = "start a subnet manager and wait for the port to become ACTIVE";
-        const PARTITION: &str = "put both ports in one partition, at least one of them as a full member";
+        const PARTITION: &str =
+            "put both ports in one partition, at least one of them as a full member";
         let advice = match self {
             Self::Dropped { loss, .. } => match loss {
                 Loss::Apart { .. } => RAILS,
                 Loss::PortNotActive { state: PortState::Init | PortState::Armed } => MANAGER,
-                Loss::UnknownLid | Loss::WrongLid { .. } => "use the LID that ibv_query_port reports at the peer",
+                Loss::UnknownLid | Loss::WrongLid { .. } => {
+                    "use the LID that ibv_query_port reports at the peer"
+                }
                 Loss::LinkLocal { .. } => "use the index of a GID that holds a routable IP address",
                 Loss::TooLong { .. } => "use the path's MTU, which can be less than either port's",
                 _ => return None,
             },
             Self::UnknownGid { .. } => "use a GID that ibv_query_gid reports at the peer",
-            Self::BadPKey { .. } | Self::PathRefused { cause: Refusal::NoSharedPartition { .. }, .. } => PARTITION,
+            Self::BadPKey { .. }
+            | Self::PathRefused { cause: Refusal::NoSharedPartition { .. }, .. } => PARTITION,
             Self::BadManagementKey { .. } => "give the tool the subnet's M_Key",
             Self::AddressUnresolved { cause: Unresolved::Apart { .. }, .. } => RAILS,
             Self::AddressUnresolved { .. } => "use an address that `softib status` lists",
             Self::PathRefused { cause, .. } | Self::JoinRefused { cause, .. } => match cause {
                 Refusal::PortNotActive { state: PortState::Init | PortState::Armed } => MANAGER,
-                Refusal::NoAnswer { .. } => "keep the subnet manager running: it also answers path queries",
+                Refusal::NoAnswer { .. } => {
+                    "keep the subnet manager running: it also answers path queries"
+                }
                 _ => return None,
             },
             _ => return None,
@@ -196,31 +259,52 @@ impl fmt::Display for Event {
                 write!(f, "a packet from {from} was dropped: no port has its destination GID {gid}")
             }
             Self::BadPKey { from, port, sent, held } => {
-                write!(f, "{port} dropped a management datagram from {from}: its P_Key {sent} matches none of {held:?}")
+                write!(
+                    f,
+                    "{port} dropped a management datagram from {from}: its P_Key {sent} matches none of {held:?}"
+                )
             }
             Self::BadQKey { from, port, sent } => {
-                write!(f, "{port} dropped a management datagram from {from}: its Q_Key is {sent}, not {}", QKey::GSI)
+                write!(
+                    f,
+                    "{port} dropped a management datagram from {from}: its Q_Key is {sent}, not {}",
+                    QKey::GSI
+                )
             }
             Self::BadManagementKey { port, sent } => {
                 write!(f, "{port} ignored a subnet management packet: {sent:#x} is not its M_Key")
             }
-            Self::AddressUnresolved { destination, cause } => write!(f, "cannot reach {destination}: {cause}"),
-            Self::PathRefused { port, dgid, cause } => write!(f, "{port} got no path to {dgid}: {cause}"),
-            Self::JoinRefused { port, mgid, cause } => write!(f, "{port} cannot join the group {mgid}: {cause}"),
+            Self::AddressUnresolved { destination, cause } => {
+                write!(f, "cannot reach {destination}: {cause}")
+            }
+            Self::PathRefused { port, dgid, cause } => {
+                write!(f, "{port} got no path to {dgid}: {cause}")
+            }
+            Self::JoinRefused { port, mgid, cause } => {
+                write!(f, "{port} cannot join the group {mgid}: {cause}")
+            }
             Self::LinkChanged { port, up } => {
                 write!(f, "the link of {port} went {}", if *up { "up" } else { "down" })
             }
             Self::MadRefused { port, class, method, attribute, status } => {
-                write!(f, "{port} refused {method} of attribute {attribute:#06x} in class {class}: {status}")
+                write!(
+                    f,
+                    "{port} refused {method} of attribute {attribute:#06x} in class {class}: {status}"
+                )
             }
             Self::MadTimedOut { port, class, attribute, transaction_id } => write!(
                 f,
                 "{port} got no response about attribute {attribute:#06x} in class {class} (transaction {transaction_id:#x})"
             ),
             Self::TransferAborted { port, transaction_id, status } => {
-                write!(f, "{port} gave up the multi-packet transaction {transaction_id:#x} with RMPP status {status}")
+                write!(
+                    f,
+                    "{port} gave up the multi-packet transaction {transaction_id:#x} with RMPP status {status}"
+                )
             }
-            Self::FileRefused { errno, reason } => write!(f, "a call on a umad file failed with {errno}: {reason}"),
+            Self::FileRefused { errno, reason } => {
+                write!(f, "a call on a umad file failed with {errno}: {reason}")
+            }
         }
     }
 }

@@ -45,11 +45,18 @@ pub(super) enum Lane {
 
 impl Network {
     /// Fills `way` as far as the packet gets.
-    pub fn forward(&self, from: PortId, route: &Route, lane: Lane, way: &mut Way) -> Result<(), Lost> {
+    pub fn forward(
+        &self,
+        from: PortId,
+        route: &Route,
+        lane: Lane,
+        way: &mut Way,
+    ) -> Result<(), Lost> {
         let entry = self.get(from).ok_or(Lost { at: from, loss: Loss::NoSuchPort })?;
         way.multicast = route.is_multicast();
         if entry.is_roce() {
-            let global = route.global.as_ref().ok_or(Lost { at: from, loss: Loss::NoGlobalRoute })?;
+            let global =
+                route.global.as_ref().ok_or(Lost { at: from, loss: Loss::NoGlobalRoute })?;
             return self.forward_on_ethernet(from, global, way);
         }
         if route.dlid.is_multicast() {
@@ -62,7 +69,13 @@ impl Network {
     }
 
     /// Returns the port that a unicast packet arrives by.
-    pub fn follow_tables(&self, from: PortId, dlid: Lid, lane: Lane, way: &mut Way) -> Result<PortId, Lost> {
+    pub fn follow_tables(
+        &self,
+        from: PortId,
+        dlid: Lid,
+        lane: Lane,
+        way: &mut Way,
+    ) -> Result<PortId, Lost> {
         let mut at = from;
         if !self.is_switch(from.device) {
             if self[from].has_lid(dlid) {
@@ -91,15 +104,20 @@ impl Network {
     fn unrouted(&self, from: PortId, dlid: Lid) -> Loss {
         match self.port_by_lid(dlid) {
             None => Loss::UnknownLid,
-            Some(owner) if self[owner].island != self[from].island => Loss::Apart { owner: self.port_name(owner) },
-            Some(owner) if !self[owner].is_up() => Loss::DestinationDown { owner: self.port_name(owner) },
+            Some(owner) if self[owner].island != self[from].island => {
+                Loss::Apart { owner: self.port_name(owner) }
+            }
+            Some(owner) if !self[owner].is_up() => {
+                Loss::DestinationDown { owner: self.port_name(owner) }
+            }
             Some(owner) => Loss::NoRoute { owner: self.port_name(owner) },
         }
     }
 
     /// Sends a packet over the link of `from`, and returns the far end.
     pub fn cross(&self, from: PortId, lane: Lane, way: &mut Way) -> Result<PortId, Lost> {
-        let inactive = |at: PortId| Lost { at, loss: Loss::PortNotActive { state: self[at].state() } };
+        let inactive =
+            |at: PortId| Lost { at, loss: Loss::PortNotActive { state: self[at].state() } };
         let to = self.live_peer(from).ok_or_else(|| inactive(from))?;
         if lane == Lane::Data && self[from].state() != PortState::Active {
             return Err(inactive(from));
@@ -130,7 +148,12 @@ impl Network {
         }
     }
 
-    fn forward_on_ethernet(&self, from: PortId, route: &GlobalRoute, way: &mut Way) -> Result<(), Lost> {
+    fn forward_on_ethernet(
+        &self,
+        from: PortId,
+        route: &GlobalRoute,
+        way: &mut Way,
+    ) -> Result<(), Lost> {
         let mut reach = |to| {
             way.to.push(to);
             way.hops.push(Hop { from, to });
@@ -138,9 +161,15 @@ impl Network {
         if route.dgid.is_multicast() {
             reach(from);
             let listeners = self.listeners.range((route.dgid, PortId::default())..);
-            let listeners = listeners.take_while(|(group, _)| *group == route.dgid).map(|&(_, port)| port);
-            let is_neighbor = |&port: &PortId| self.ethernet_of(port) == self.ethernet_of(from) && self[port].is_up();
-            listeners.filter(|&port| port != from && self[from].is_up()).filter(is_neighbor).for_each(reach);
+            let listeners =
+                listeners.take_while(|(group, _)| *group == route.dgid).map(|&(_, port)| port);
+            let is_neighbor = |&port: &PortId| {
+                self.ethernet_of(port) == self.ethernet_of(from) && self[port].is_up()
+            };
+            listeners
+                .filter(|&port| port != from && self[from].is_up())
+                .filter(is_neighbor)
+                .for_each(reach);
             return Ok(());
         }
         let lost = |loss| Lost { at: from, loss };
@@ -170,7 +199,9 @@ impl Network {
     /// Whether packets could pass between two ports if every link were up.
     pub fn are_joined(&self, one: PortId, other: PortId) -> bool {
         match (self.ethernet_of(one), self.ethernet_of(other)) {
-            (Some(one), Some(other)) => one == other || self.ethernets[one].routed && self.ethernets[other].routed,
+            (Some(one), Some(other)) => {
+                one == other || self.ethernets[one].routed && self.ethernets[other].routed
+            }
             (None, None) => self[one].island == self[other].island,
             _ => false,
         }
@@ -211,7 +242,9 @@ impl Network {
     pub fn explain(&self, from: PortId, route: &Route, lane: Lane, lost: Lost) -> Event {
         let dgid = route.global.map_or(Gid::ZERO, |global| global.dgid);
         let destination = match route.dlid {
-            _ if lost.loss == Loss::UnknownGid => return Event::UnknownGid { from: self.port_name(from), gid: dgid },
+            _ if lost.loss == Loss::UnknownGid => {
+                return Event::UnknownGid { from: self.port_name(from), gid: dgid };
+            }
             _ if self.get(from).is_some_and(|entry| entry.is_roce()) => dgid.to_ip().to_string(),
             Lid::PERMISSIVE => "the end of a directed route".into(),
             dlid => format!("LID {dlid}"),

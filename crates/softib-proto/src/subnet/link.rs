@@ -67,7 +67,9 @@ impl Network {
         let entry = &mut self[port];
         let up = entry.is_up();
         entry.counters.link_downed = entry.counters.link_downed.saturating_add((!up).into());
-        if let Some(ethernet) = entry.spec.ethernet.as_mut().filter(|ethernet| up && ethernet.moving_gids) {
+        if let Some(ethernet) =
+            entry.spec.ethernet.as_mut().filter(|ethernet| up && ethernet.moving_gids)
+        {
             move_gids(&mut ethernet.gids);
         }
         if let Some(switch) = &mut self[port.device].switch {
@@ -80,7 +82,8 @@ impl Network {
 
 /// Moves every GID but the first to a free index, as Linux does when the old entries are still in use.
 fn move_gids(table: &mut [Gid]) {
-    let (free, used): (Vec<_>, Vec<_>) = (1..table.len()).partition(|&index| table[index] == Gid::ZERO);
+    let (free, used): (Vec<_>, Vec<_>) =
+        (1..table.len()).partition(|&index| table[index] == Gid::ZERO);
     for (from, to) in used.into_iter().zip(free) {
         table.swap(from, to);
     }

@@ -15,7 +15,11 @@ impl Subnet {
 
     pub fn node(&self, id: NodeId) -> Node {
         let host = &self.network.hosts[id.0 as usize];
-        Node { id, name: host.name.clone(), devices: host.adapters.iter().map(|&id| self.device(id)).collect() }
+        Node {
+            id,
+            name: host.name.clone(),
+            devices: host.adapters.iter().map(|&id| self.device(id)).collect(),
+        }
     }
 
     pub fn device(&self, id: DeviceId) -> Device {
@@ -30,7 +34,12 @@ impl Subnet {
             vendor_id: identity.vendor_id,
             part_id: identity.part_id,
             limits: element.limits,
-            ports: self.network.ports(id).filter(|port| port.number != 0).map(|port| self.port(port)).collect(),
+            ports: self
+                .network
+                .ports(id)
+                .filter(|port| port.number != 0)
+                .map(|port| self.port(port))
+                .collect(),
         }
     }
 
@@ -80,8 +89,14 @@ impl Subnet {
             }
             None => {
                 let name = parts.next()?;
-                let is_nameless = |&device: &DeviceId| network[device].host.and_then(|host| self.node_name(host)).is_none();
-                network.devices().filter(is_nameless).filter(|&device| is_called(device, name)).collect()
+                let is_nameless = |&device: &DeviceId| {
+                    network[device].host.and_then(|host| self.node_name(host)).is_none()
+                };
+                network
+                    .devices()
+                    .filter(is_nameless)
+                    .filter(|&device| is_called(device, name))
+                    .collect()
             }
         };
         if let Some(name) = parts.next_if(|part| part.parse::<u8>().is_err()) {
@@ -89,7 +104,9 @@ impl Subnet {
         }
         let number = parts.next().map(str::parse::<u8>).transpose().ok()?;
         let ports = devices.into_iter().flat_map(|device| network.ports(device));
-        let ports: Vec<_> = ports.filter(|port| port.number != 0 && number.is_none_or(|number| number == port.number)).collect();
+        let ports: Vec<_> = ports
+            .filter(|port| port.number != 0 && number.is_none_or(|number| number == port.number))
+            .collect();
         (!ports.is_empty() && parts.next().is_none()).then_some(ports)
     }
 
@@ -115,7 +132,12 @@ impl Subnet {
     }
 
     /// Chooses the port, and the source address unless one is given, by which `node` reaches `destination`.
-    pub fn resolve_address(&self, node: NodeId, source: Option<IpAddr>, destination: IpAddr) -> Result<Neighbor, Event> {
+    pub fn resolve_address(
+        &self,
+        node: NodeId,
+        source: Option<IpAddr>,
+        destination: IpAddr,
+    ) -> Result<Neighbor, Event> {
         self.network.resolve_address(node, source, destination)
     }
 }

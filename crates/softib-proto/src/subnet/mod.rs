@@ -58,7 +58,11 @@ pub enum Output {
     Forwarding,
     /// A `umad` file now has something to read, or no longer has.
     Readable(FileId, bool),
-    Answer { node: NodeId, query: QueryId, answer: Answer },
+    Answer {
+        node: NodeId,
+        query: QueryId,
+        answer: Answer,
+    },
     /// It happened at that node, or at a switch.
     Event(Option<NodeId>, Event),
 }
@@ -73,7 +77,8 @@ pub struct Subnet {
 impl Subnet {
     pub fn new(topology: &Topology, manager: Manager) -> Self {
         let mut network = Network::new(topology);
-        let manager = (manager == Manager::BuiltIn).then(|| BuiltIn::start(&mut network, topology.settings));
+        let manager =
+            (manager == Manager::BuiltIn).then(|| BuiltIn::start(&mut network, topology.settings));
         // Nobody has seen an earlier state.
         while network.poll_output().is_some() {}
         Self { network, manager, queries: Queries::default() }
@@ -141,11 +146,22 @@ impl Subnet {
     /// Takes a datagram for queue pair 0 or 1 that is not the connection manager's.
     pub fn handle_mad(&mut self, _now: Instant, _at: PortId, _frame: Frame) {}
 
-    pub fn open_file(&mut self, _now: Instant, _file: FileId, _node: NodeId, _kind: umad::Kind) -> Result<(), Errno> {
+    pub fn open_file(
+        &mut self,
+        _now: Instant,
+        _file: FileId,
+        _node: NodeId,
+        _kind: umad::Kind,
+    ) -> Result<(), Errno> {
         Err(Errno::ENODEV)
     }
 
-    pub fn handle_umad(&mut self, _now: Instant, _file: FileId, _request: umad::Request) -> Result<umad::Reply, Errno> {
+    pub fn handle_umad(
+        &mut self,
+        _now: Instant,
+        _file: FileId,
+        _request: umad::Request,
+    ) -> Result<umad::Reply, Errno> {
         Err(Errno::EBADF)
     }
 

@@ -66,7 +66,11 @@ impl Element {
                 let device = &topology.devices[peer.device.0 as usize];
                 device.ports[usize::from(peer.number - device.first_port())].rate
             });
-            PortEntry::new(port.clone(), far_rate.map_or(port.rate, |far| port.rate.negotiated(far)), is_switch)
+            PortEntry::new(
+                port.clone(),
+                far_rate.map_or(port.rate, |far| port.rate.negotiated(far)),
+                is_switch,
+            )
         });
         let switch = is_switch.then(|| {
             let info = SwitchInfo {
@@ -76,7 +80,13 @@ impl Element {
             };
             Box::new(Switch { info, linear: Vec::new(), multicast: BTreeMap::new() })
         });
-        Self { identity: spec.identity.clone(), host: spec.host, limits: spec.limits, ports: ports.collect(), switch }
+        Self {
+            identity: spec.identity.clone(),
+            host: spec.host,
+            limits: spec.limits,
+            ports: ports.collect(),
+            switch,
+        }
     }
 
     fn first_port(&self) -> u8 {
@@ -98,8 +108,13 @@ impl Switch {
 
 impl Network {
     pub fn new(topology: &Topology) -> Self {
-        let hosts = topology.hosts.iter().map(|name| Host { name: name.clone(), adapters: Vec::new() });
-        let names = topology.hosts.iter().zip(0..).filter_map(|(name, id)| Some((name.clone()?, NodeId(id))));
+        let hosts =
+            topology.hosts.iter().map(|name| Host { name: name.clone(), adapters: Vec::new() });
+        let names = topology
+            .hosts
+            .iter()
+            .zip(0..)
+            .filter_map(|(name, id)| Some((name.clone()?, NodeId(id))));
         let mut network = Self {
             elements: topology.devices.iter().map(|spec| Element::new(spec, topology)).collect(),
             hosts: hosts.collect(),
@@ -186,7 +201,9 @@ impl Network {
     pub fn port_by_gid(&self, gid: Gid) -> Option<PortId> {
         let on_infiniband = || {
             let port = *self.guids.get(&gid.guid())?;
-            [self[port].info.gid_prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix()).then_some(port)
+            [self[port].info.gid_prefix, Gid::DEFAULT_PREFIX]
+                .contains(&gid.prefix())
+                .then_some(port)
         };
         self.roce_gids.get(&gid).copied().or_else(on_infiniband)
     }
@@ -227,7 +244,9 @@ impl Network {
     }
 
     pub fn port_name(&self, port: PortId) -> String {
-        let Some(element) = self.element(port.device) else { return format!("unknown/{}", port.number) };
+        let Some(element) = self.element(port.device) else {
+            return format!("unknown/{}", port.number);
+        };
         let (device, number) = (&element.identity.name, port.number);
         match element.host.and_then(|host| self.host_name(host)) {
             Some(host) => format!("{host}/{device}/{number}"),

@@ -138,8 +138,11 @@ impl PortEntry {
         let (link_layer, gids, pkeys) = match &self.spec.ethernet {
             Some(ethernet) => (LinkLayer::Roce, ethernet.gids.clone(), self.pkeys.clone()),
             None => {
-                let gid = |&guid| if guid == Guid(0) { Gid::ZERO } else { Gid::new(info.gid_prefix, guid) };
-                let mut gids: Vec<_> = [self.spec.guid].iter().chain(&self.alias_guids).map(gid).collect();
+                let gid = |&guid| {
+                    if guid == Guid(0) { Gid::ZERO } else { Gid::new(info.gid_prefix, guid) }
+                };
+                let mut gids: Vec<_> =
+                    [self.spec.guid].iter().chain(&self.alias_guids).map(gid).collect();
                 gids.resize(GUID_TABLE_LEN, Gid::ZERO);
                 let mut pkeys = self.pkeys.clone();
                 pkeys.resize(PKEY_TABLE_LEN, PKey(0));
@@ -181,6 +184,7 @@ fn capabilities(spec: &PortSpec, is_switch: bool) -> u32 {
     if spec.ethernet.is_some() {
         return COMMUNICATION_MANAGEMENT | IP_BASED_GIDS;
     }
-    let common = TRAP | SL_MAPPING | SYSTEM_IMAGE_GUID | EXTENDED_SPEEDS | MASK_2 | CAPABILITY_NOTICE;
+    let common =
+        TRAP | SL_MAPPING | SYSTEM_IMAGE_GUID | EXTENDED_SPEEDS | MASK_2 | CAPABILITY_NOTICE;
     if is_switch { common } else { common | AUTOMATIC_MIGRATION | COMMUNICATION_MANAGEMENT }
 }

@@ -88,15 +88,32 @@ impl Subnet {
         let id = self.queries.next_id();
         let (network, entry) = (&self.network, &self.network[port]);
         let PathQuery { sgid, dgid, pkey, service_id } = query;
-        let request = PathRecord { sgid, dgid, pkey, service_id, reversible: true, num_paths: 1, ..PathRecord::default() };
+        let request = PathRecord {
+            sgid,
+            dgid,
+            pkey,
+            service_id,
+            reversible: true,
+            num_paths: 1,
+            ..PathRecord::default()
+        };
         let owner = network.port_by_gid(dgid);
         let found = match owner {
             _ if entry.is_roce() => {
-                let mtu = owner.map_or(entry.mtu(), |owner| entry.mtu().min(network[owner].mtu())).code();
+                let mtu =
+                    owner.map_or(entry.mtu(), |owner| entry.mtu().min(network[owner].mtu())).code();
                 let rate = rate_code(entry.rate.megabits());
-                Ok(PathRecord { hop_limit: ROCE_HOP_LIMIT, mtu, rate, packet_life: PACKET_LIFE, ..request })
+                Ok(PathRecord {
+                    hop_limit: ROCE_HOP_LIMIT,
+                    mtu,
+                    rate,
+                    packet_life: PACKET_LIFE,
+                    ..request
+                })
             }
-            _ if entry.state() != PortState::Active && (owner != Some(port) || self.manager.is_none()) => {
+            _ if entry.state() != PortState::Active
+                && (owner != Some(port) || self.manager.is_none()) =>
+            {
                 Err(Refusal::PortNotActive { state: entry.state() })
             }
             Some(owner) => network.path(port, owner, network[owner].info.lid, Some(pkey)),
@@ -106,14 +123,32 @@ impl Subnet {
         id
     }
 
-    fn finish_path(&mut self, id: QueryId, port: PortId, dgid: Gid, found: Result<PathRecord, Refusal>) {
+    fn finish_path(
+        &mut self,
+        id: QueryId,
+        port: PortId,
+        dgid: Gid,
+        found: Result<PathRecord, Refusal>,
+    ) {
         let path = found.map(|record| {
-            let PathRecord { sgid, dgid, slid, dlid, flow_label, hop_limit, traffic_class, pkey, rate, .. } = record;
+            let PathRecord {
+                sgid,
+                dgid,
+                slid,
+                dlid,
+                flow_label,
+                hop_limit,
+                traffic_class,
+                pkey,
+                rate,
+                ..
+            } = record;
             let global = Some(GlobalRoute { sgid, dgid, flow_label, hop_limit, traffic_class });
             let route = Route { slid, dlid, service_level: record.sl, global };
             Path { route, pkey, mtu: mtu_of(record.mtu), rate, packet_life: record.packet_life }
         });
-        let path = path.map_err(|cause| self.refuse(port, |port| Event::PathRefused { port, dgid, cause }));
+        let path = path
+            .map_err(|cause| self.refuse(port, |port| Event::PathRefused { port, dgid, cause }));
         self.answer(id, port, Answer::Path(path));
     }
 
@@ -122,10 +157,25 @@ impl Subnet {
         self.settle();
         let id = self.queries.next_id();
         let entry = &self.network[port];
-        let request = McMemberRecord { qkey: join.qkey, pkey: join.pkey, ..self.membership(port, join.mgid, join.send_only) };
-        let mask = McMemberRecord::mask(&["mgid", "port_gid", "join_state", "qkey", "pkey", "sl", "flow_label", "traffic_class"]);
+        let request = McMemberRecord {
+            qkey: join.qkey,
+            pkey: join.pkey,
+            ..self.membership(port, join.mgid, join.send_only)
+        };
+        let mask = McMemberRecord::mask(&[
+            "mgid",
+            "port_gid",
+            "join_state",
+            "qkey",
+            "pkey",
+            "sl",
+            "flow_label",
+            "traffic_class",
+        ]);
         let joined = match &mut self.manager {
-            _ if entry.state() != PortState::Active => Err(Refusal::PortNotActive { state: entry.state() }),
+            _ if entry.state() != PortState::Active => {
+                Err(Refusal::PortNotActive { state: entry.state() })
+            }
             _ if entry.is_roce() && !join.mgid.is_multicast() => Err(Refusal::NotMulticast),
             _ if entry.is_roce() => {
                 let (mtu, rate) = (entry.mtu().code(), rate_code(entry.rate.megabits()));
@@ -138,16 +188,44 @@ impl Subnet {
         id
     }
 
-    fn finish_join(&mut self, id: QueryId, port: PortId, request: &McMemberRecord, joined: Result<McMemberRecord, Refusal>) {
+    fn finish_join(
+        &mut self,
+        id: QueryId,
+        port: PortId,
+        request: &McMemberRecord,
+        joined: Result<McMemberRecord, Refusal>,
+    ) {
         let group = joined.map(|record| {
-            let McMemberRecord { mgid, mlid, qkey, pkey, rate, flow_label, hop_limit, traffic_class, .. } = record;
+            let McMemberRecord {
+                mgid,
+                mlid,
+                qkey,
+                pkey,
+                rate,
+                flow_label,
+                hop_limit,
+                traffic_class,
+                ..
+            } = record;
             *self.queries.memberships.entry((port, mgid, request.join_state)).or_default() += 1;
-            let global = Some(GlobalRoute { sgid: request.port_gid, dgid: mgid, flow_label, hop_limit, traffic_class });
-            let route = Route { slid: self.network[port].info.lid, dlid: mlid, service_level: record.sl, global };
+            let global = Some(GlobalRoute {
+                sgid: request.port_gid,
+                dgid: mgid,
+                flow_label,
+                hop_limit,
+                traffic_class,
+            });
+            let route = Route {
+                slid: self.network[port].info.lid,
+                dlid: mlid,
+                service_level: record.sl,
+                global,
+            };
             Group { mgid, mlid, route, qkey, pkey, mtu: mtu_of(record.mtu), rate }
         });
         let mgid = request.mgid;
-        let group = group.map_err(|cause| self.refuse(port, |port| Event::JoinRefused { port, mgid, cause }));
+        let group = group
+            .map_err(|cause| self.refuse(port, |port| Event::JoinRefused { port, mgid, cause }));
         self.answer(id, port, Answer::Joined(group));
     }
 
@@ -166,7 +244,12 @@ impl Subnet {
 
     fn membership(&self, port: PortId, mgid: Gid, send_only: bool) -> McMemberRecord {
         let join_state = if send_only { SEND_ONLY_FULL_MEMBER } else { FULL_MEMBER };
-        McMemberRecord { mgid, port_gid: self.network[port].gid(), join_state, ..McMemberRecord::default() }
+        McMemberRecord {
+            mgid,
+            port_gid: self.network[port].gid(),
+            join_state,
+            ..McMemberRecord::default()
+        }
     }
 
     fn refuse(&mut self, port: PortId, event: impl FnOnce(String) -> Event) -> Errno {

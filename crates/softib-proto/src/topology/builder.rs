@@ -124,7 +124,12 @@ impl Builder {
     }
 
     /// Adds an InfiniBand adapter. Without a name it is the host's next `softibN`.
-    pub fn add_adapter(&mut self, host: NodeId, name: Option<&str>, ports: usize) -> Result<DeviceId, Cause> {
+    pub fn add_adapter(
+        &mut self,
+        host: NodeId,
+        name: Option<&str>,
+        ports: usize,
+    ) -> Result<DeviceId, Cause> {
         let siblings = self.adapters_of(host);
         let name = name.map_or_else(|| format!("softib{}", siblings.len()), str::to_owned);
         check_name(&name)?;
@@ -136,7 +141,11 @@ impl Builder {
         }
         let host_name = self.topology.hosts[host.0 as usize].as_deref().unwrap_or("localhost");
         let description = format!("{host_name} {name}");
-        let id = self.add_device(Identity { name, description, ..Identity::default() }, Some(host), ports)?;
+        let id = self.add_device(
+            Identity { name, description, ..Identity::default() },
+            Some(host),
+            ports,
+        )?;
         self.adapters[host.0 as usize].push(id);
         Ok(id)
     }
@@ -146,11 +155,17 @@ impl Builder {
         if self.names.len().saturating_sub(self.topology.hosts.len()) > MAX_SWITCHES {
             return Err(format!("a fabric has at most {MAX_SWITCHES} switches"));
         }
-        let identity = Identity { name: name.into(), description: name.into(), ..Identity::default() };
+        let identity =
+            Identity { name: name.into(), description: name.into(), ..Identity::default() };
         self.add_device(identity, None, ports)
     }
 
-    fn add_device(&mut self, identity: Identity, host: Option<NodeId>, ports: usize) -> Result<DeviceId, Cause> {
+    fn add_device(
+        &mut self,
+        identity: Identity,
+        host: Option<NodeId>,
+        ports: usize,
+    ) -> Result<DeviceId, Cause> {
         if !(1..=MAX_PORTS_OF_DEVICE).contains(&ports) {
             return Err(format!("a device has 1 to {MAX_PORTS_OF_DEVICE} ports, not {ports}"));
         }
@@ -173,7 +188,11 @@ impl Builder {
             ethernet: None,
         };
         self.topology.devices.push(DeviceSpec {
-            identity: Identity { vendor_id: VENDOR_ID, part_id: if host.is_some() { 1 } else { 2 }, ..identity },
+            identity: Identity {
+                vendor_id: VENDOR_ID,
+                part_id: if host.is_some() { 1 } else { 2 },
+                ..identity
+            },
             host,
             limits: Limits::default(),
             ports: vec![port; ports + usize::from(host.is_none())],
@@ -195,7 +214,11 @@ impl Builder {
     pub fn default_network(&mut self) -> usize {
         let networks = &mut self.topology.networks;
         networks.iter().position(|network| network.name == "default").unwrap_or_else(|| {
-            networks.push(EthernetNetwork { name: "default".into(), routed: true, external: false });
+            networks.push(EthernetNetwork {
+                name: "default".into(),
+                routed: true,
+                external: false,
+            });
             networks.len() - 1
         })
     }
@@ -223,8 +246,13 @@ impl Builder {
             return Err("a GUID cannot be zero".into());
         }
         match self.guids.insert(guid, claimant) {
-            Some(owner) if owner != claimant && (owner.device != claimant.device || owner.number != 0) => {
-                Err(format!("the GUID {guid} already belongs to {}", self.device_name(owner.device)))
+            Some(owner)
+                if owner != claimant && (owner.device != claimant.device || owner.number != 0) =>
+            {
+                Err(format!(
+                    "the GUID {guid} already belongs to {}",
+                    self.device_name(owner.device)
+                ))
             }
             _ => Ok(()),
         }
@@ -267,7 +295,10 @@ impl Builder {
                 return Err(format!("{end} is wired twice: it already leads to {peer}"));
             }
             if self.port(end).ethernet.is_some() {
-                return Err(format!("{} is a RoCE port: it joins a network, not a link", self.port_name(end)));
+                return Err(format!(
+                    "{} is a RoCE port: it joins a network, not a link",
+                    self.port_name(end)
+                ));
             }
         }
         self.port(one).peer = Some(other);
@@ -323,18 +354,23 @@ impl Builder {
             for adapter in adapters {
                 for port in &mut self.topology.devices[adapter.0 as usize].ports {
                     next_of_rail.resize(next_of_rail.len().max(rail + 1), 0);
-                    while port.addresses.is_empty() && rail <= 255 && next_of_rail[rail] < 254 * 255 {
+                    while port.addresses.is_empty() && rail <= 255 && next_of_rail[rail] < 254 * 255
+                    {
                         let index = next_of_rail[rail];
                         next_of_rail[rail] += 1;
-                        let octets = [127, rail as u8, 1 + (index / 254) as u8, 1 + (index % 254) as u8];
+                        let octets =
+                            [127, rail as u8, 1 + (index / 254) as u8, 1 + (index % 254) as u8];
                         let address = Ipv4Addr::from(octets).into();
                         if !self.addresses.contains_key(&address) {
                             let interface = String::new();
-                            port.addresses = vec![InterfaceAddress { address, prefix_length: 16, interface }];
+                            port.addresses =
+                                vec![InterfaceAddress { address, prefix_length: 16, interface }];
                         }
                     }
                     let kind = if port.ethernet.is_some() { "eth" } else { "ib" };
-                    for address in port.addresses.iter_mut().filter(|address| address.interface.is_empty()) {
+                    for address in
+                        port.addresses.iter_mut().filter(|address| address.interface.is_empty())
+                    {
                         address.interface = format!("{kind}{rail}");
                     }
                     rail += 1;
@@ -350,7 +386,11 @@ impl Builder {
         let (adapters, switches): (Vec<_>, Vec<_>) =
             self.topology.devices.iter_mut().partition(|device| device.host.is_some());
         let adapter_ports = adapters.into_iter().flat_map(|adapter| &mut adapter.ports);
-        wanting.extend(adapter_ports.filter(|port| port.ethernet.is_none()).map(|port| (&mut port.lid, 1 << lmc)));
+        wanting.extend(
+            adapter_ports
+                .filter(|port| port.ethernet.is_none())
+                .map(|port| (&mut port.lid, 1 << lmc)),
+        );
         wanting.extend(switches.into_iter().map(|switch| (&mut switch.ports[0].lid, 1)));
 
         let mut taken = vec![false; usize::from(Lid::FIRST_MULTICAST.0)];
@@ -382,7 +422,10 @@ fn too_many_lids() -> Cause {
 /// Names become host names, file names and words of fault rules.
 pub(super) fn check_name(name: &str) -> Result<(), Cause> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
-    if name.len() < 64 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_plain) {
+    if name.len() < 64
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(is_plain)
+    {
         return Ok(());
     }
     Err(format!(

@@ -145,6 +145,9 @@ impl Topology {
 
     /// Gives every port this MTU.
     pub fn set_mtu(&mut self, mtu: Mtu) {
-        self.devices.iter_mut().flat_map(|device| &mut device.ports).for_each(|port| port.mtu = mtu);
+        self.devices
+            .iter_mut()
+            .flat_map(|device| &mut device.ports)
+            .for_each(|port| port.mtu = mtu);
     }
 }

@@ -33,7 +33,8 @@ const WIDTHS: [u8; 5] = [1, 4, 8, 12, 2];
 /// Megabits a second for each rate code of a path record, from code 2 on.
 const CODED_RATES: [u32; 23] = [
     2_500, 10_000, 30_000, 5_000, 20_000, 40_000, 60_000, 80_000, 120_000, 14_000, 56_000, 112_000,
-    168_000, 25_000, 100_000, 200_000, 300_000, 28_000, 50_000, 400_000, 600_000, 800_000, 1_200_000,
+    168_000, 25_000, 100_000, 200_000, 300_000, 28_000, 50_000, 400_000, 600_000, 800_000,
+    1_200_000,
 ];
 
 /// The code of the highest rate that `megabits` a second can carry.
@@ -102,7 +103,8 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self, String> {
         let parsed = text.split_once(['x', 'X']).and_then(|(lanes, speed)| {
             let lanes = lanes.parse().ok().filter(|lanes| WIDTHS.contains(lanes))?;
-            let named = SPEED_NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(speed.trim()));
+            let named =
+                SPEED_NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(speed.trim()));
             Some(Self { lanes, speed: named?.1 })
         });
         parsed.ok_or_else(|| {

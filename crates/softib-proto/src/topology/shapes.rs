@@ -35,9 +35,13 @@ impl Topology {
             first.address.hash(&mut hasher);
             builder.set_node_guid(port.device, Guid(FIRST_GUID | hasher.finish() >> 32 << 8))?;
         }
-        let loopback: [(IpAddr, u8); 2] = [(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)];
-        let loopback = loopback
-            .map(|(address, prefix_length)| InterfaceAddress { address, prefix_length, interface: "lo".into() });
+        let loopback: [(IpAddr, u8); 2] =
+            [(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)];
+        let loopback = loopback.map(|(address, prefix_length)| InterfaceAddress {
+            address,
+            prefix_length,
+            interface: "lo".into(),
+        });
         for address in addresses.into_iter().chain(loopback) {
             // The machine's list may repeat an address, or hold the loopback ones.
             let _ = builder.add_address(port, address);
@@ -71,14 +75,19 @@ impl Builder {
             name.push('_');
         }
         let device = self.add_switch(&name, ports.len().max(8))?;
-        ports.iter().zip(1..=u8::MAX).try_for_each(|(&port, number)| self.connect(port, PortId { device, number }))
+        ports
+            .iter()
+            .zip(1..=u8::MAX)
+            .try_for_each(|(&port, number)| self.connect(port, PortId { device, number }))
     }
 
     /// Wires `ports` to a tree of switches with `radix` ports: two levels if they suffice, or else three.
     pub(super) fn wire_fat_tree(&mut self, ports: &[PortId], radix: usize) -> Result<(), Cause> {
         let half = radix / 2;
         if !(2..=254).contains(&radix) || !radix.is_multiple_of(2) {
-            return Err(format!("the switches of a fat tree have an even number of ports up to 254, not {radix}"));
+            return Err(format!(
+                "the switches of a fat tree have an even number of ports up to 254, not {radix}"
+            ));
         }
         if ports.len() > radix * half * half {
             let most = radix * half * half;
@@ -108,7 +117,12 @@ impl Builder {
         Ok(())
     }
 
-    fn add_level(&mut self, name: &str, count: usize, radix: usize) -> Result<Vec<DeviceId>, Cause> {
+    fn add_level(
+        &mut self,
+        name: &str,
+        count: usize,
+        radix: usize,
+    ) -> Result<Vec<DeviceId>, Cause> {
         (1..=count).map(|number| self.add_switch(&format!("{name}{number}"), radix)).collect()
     }
 }

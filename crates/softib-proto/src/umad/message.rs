@@ -16,10 +16,14 @@ pub enum Kind {
 pub enum Request {
     /// Answered by [`Reply::Agent`].
     Register(Registration),
-    Unregister { agent: u32 },
+    Unregister {
+        agent: u32,
+    },
     Send(Message),
     /// Answered by [`Reply::Message`], or by [`Reply::TooLong`] if it has more than `room` bytes.
-    Receive { room: u32 },
+    Receive {
+        room: u32,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +32,10 @@ pub enum Reply {
     Agent(u32),
     Message(Message),
     /// The next message, cut to its first datagram. It stays in the file.
-    TooLong { start: Message, length: u32 },
+    TooLong {
+        start: Message,
+        length: u32,
+    },
 }
 
 /// Which requests an agent takes. It always gets the responses to its own.

@@ -46,7 +46,10 @@ impl Group {
             ("traffic_class", "traffic class", request.traffic_class == own.traffic_class),
             ("flow_label", "flow label", request.flow_label == own.flow_label),
         ];
-        match fields.iter().find(|(name, _, same)| !same && mask & McMemberRecord::mask(&[name]) != 0) {
+        match fields
+            .iter()
+            .find(|(name, _, same)| !same && mask & McMemberRecord::mask(&[name]) != 0)
+        {
             Some((_, field, _)) => Err(Refusal::GroupDiffers { field: (*field).into() }),
             None => Ok(()),
         }
@@ -57,11 +60,21 @@ impl BuiltIn {
     /// Like other managers, starts each subnet with IPoIB's broadcast group.
     pub(super) fn add_broadcast_groups(&mut self, network: &Network) {
         let mgid = ip_group(Ipv4Addr::BROADCAST.into(), LinkLayer::InfiniBand, PKey::DEFAULT);
-        let request = McMemberRecord { mgid, qkey: IPOIB_QKEY, pkey: PKey::DEFAULT, ..McMemberRecord::default() };
+        let request = McMemberRecord {
+            mgid,
+            qkey: IPOIB_QKEY,
+            pkey: PKey::DEFAULT,
+            ..McMemberRecord::default()
+        };
         let limits = slowest_links(network);
-        for (&island, &(mtu, rate)) in limits.iter().filter(|(island, _)| self.seats.contains_key(island)) {
+        for (&island, &(mtu, rate)) in
+            limits.iter().filter(|(island, _)| self.seats.contains_key(island))
+        {
             let record = new_record(&request, Lid::FIRST_MULTICAST, mtu, rate);
-            self.groups.insert((island, mgid), Group { record, join_states: BTreeMap::new(), is_permanent: true });
+            self.groups.insert(
+                (island, mgid),
+                Group { record, join_states: BTreeMap::new(), is_permanent: true },
+            );
         }
     }
 
@@ -95,7 +108,13 @@ impl BuiltIn {
         Ok(group.record_of(network, port, state))
     }
 
-    fn plan_group(&self, network: &Network, island: PortId, request: &McMemberRecord, mask: u64) -> Result<McMemberRecord, Refusal> {
+    fn plan_group(
+        &self,
+        network: &Network,
+        island: PortId,
+        request: &McMemberRecord,
+        mask: u64,
+    ) -> Result<McMemberRecord, Refusal> {
         let needed = McMemberRecord::mask(&["qkey", "pkey", "sl", "flow_label", "traffic_class"]);
         if mask & needed != needed || request.join_state & CREATING == 0 {
             return Err(Refusal::NoSuchGroup);
@@ -110,22 +129,32 @@ impl BuiltIn {
         if mask & McMemberRecord::mask(&["mtu"]) != 0 && request.mtu_selector == selector::EXACTLY {
             mtu = request.mtu.clamp(1, mtu.max(1));
         }
-        if mask & McMemberRecord::mask(&["rate"]) != 0 && request.rate_selector == selector::EXACTLY {
+        if mask & McMemberRecord::mask(&["rate"]) != 0 && request.rate_selector == selector::EXACTLY
+        {
             rate = rate.min(crate::topology::rate_of_code(request.rate).unwrap_or(rate));
         }
         let mut record = new_record(request, mlid, mtu, rate);
         if record.mgid == Gid::ZERO {
             // The signature 0xa01b marks a GID that the administrator made up.
-            record.mgid = Gid((0xff12_a01b << 96 | u128::from(self.settings.prefix) << 32 | u128::from(mlid.0)).to_be_bytes());
+            record.mgid = Gid((0xff12_a01b << 96
+                | u128::from(self.settings.prefix) << 32
+                | u128::from(mlid.0))
+            .to_be_bytes());
         }
         Ok(record)
     }
 
     /// Takes bits from the port's membership. A group ends with its last member.
-    pub fn leave(&mut self, network: &mut Network, port: PortId, request: &McMemberRecord) -> Result<McMemberRecord, Refusal> {
+    pub fn leave(
+        &mut self,
+        network: &mut Network,
+        port: PortId,
+        request: &McMemberRecord,
+    ) -> Result<McMemberRecord, Refusal> {
         let key = (network[port].island, request.mgid);
         let group = self.groups.get_mut(&key).ok_or(Refusal::NotMember)?;
-        let state = group.join_states.get_mut(&port).filter(|state| **state & request.join_state != 0);
+        let state =
+            group.join_states.get_mut(&port).filter(|state| **state & request.join_state != 0);
         *state.ok_or(Refusal::NotMember)? &= !request.join_state;
         group.join_states.retain(|_, state| *state != 0);
         routing::route_multicast(network, group);
@@ -137,11 +166,21 @@ impl BuiltIn {
     }
 
     /// A record for each member of the island's groups, or with `each_member` off for each group.
-    pub fn member_records(&self, network: &Network, island: PortId, each_member: bool) -> Vec<McMemberRecord> {
+    pub fn member_records(
+        &self,
+        network: &Network,
+        island: PortId,
+        each_member: bool,
+    ) -> Vec<McMemberRecord> {
         let mut records = Vec::new();
         for (_, group) in self.groups.iter().filter(|((place, _), _)| *place == island) {
             if each_member && !group.join_states.is_empty() {
-                records.extend(group.join_states.iter().map(|(&port, &state)| group.record_of(network, port, state)));
+                records.extend(
+                    group
+                        .join_states
+                        .iter()
+                        .map(|(&port, &state)| group.record_of(network, port, state)),
+                );
             } else {
                 records.push(group.record);
             }
@@ -153,7 +192,9 @@ impl BuiltIn {
 /// The least MTU code and megabits a second in each island. A group that keeps to them suits any member.
 fn slowest_links(network: &Network) -> BTreeMap<PortId, (u8, u32)> {
     let mut limits = BTreeMap::new();
-    for entry in network.all_ports().map(|port| &network[port]).filter(|entry| entry.spec.peer.is_some()) {
+    for entry in
+        network.all_ports().map(|port| &network[port]).filter(|entry| entry.spec.peer.is_some())
+    {
         let (mtu, rate) = limits.entry(entry.island).or_insert((u8::MAX, u32::MAX));
         (*mtu, *rate) = (entry.mtu().code().min(*mtu), entry.rate.megabits().min(*rate));
     }

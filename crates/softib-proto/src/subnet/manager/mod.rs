@@ -31,7 +31,8 @@ impl BuiltIn {
         let mut seats = BTreeMap::new();
         let ports: Vec<_> = network.all_ports().filter(|&port| !network[port].is_roce()).collect();
         // A switch is the better seat: no program can be there, and no single cut isolates it.
-        let (switches, adapters): (Vec<_>, Vec<_>) = ports.iter().partition(|port| port.number == 0);
+        let (switches, adapters): (Vec<PortId>, Vec<PortId>) =
+            ports.iter().partition(|port| port.number == 0);
         for port in switches.into_iter().chain(adapters).filter(|&port| network[port].is_up()) {
             seats.entry(network[port].island).or_insert(port);
         }
@@ -57,7 +58,8 @@ impl BuiltIn {
     fn configure(&self, network: &mut Network, port: PortId) {
         let Some(seat) = self.seat(network, port) else { return };
         if let Some(peer) = network[port].spec.peer {
-            network[port].info.neighbor_mtu = network[port].spec.mtu.min(network[peer].spec.mtu).code();
+            network[port].info.neighbor_mtu =
+                network[port].spec.mtu.min(network[peer].spec.mtu).code();
         }
         if network.end_port(port) != port {
             return;

@@ -5,14 +5,20 @@ use softib_wire::{Lid, PKey};
 
 use super::PACKET_LIFE;
 use crate::device::PortId;
+use crate::subnet::Refusal;
 use crate::subnet::forward::{Lane, Way};
 use crate::subnet::network::Network;
-use crate::subnet::Refusal;
 use crate::topology::rate_code;
 
 impl Network {
     /// The path from one end port to the LID `dlid` of another, in the partition of `pkey` or in any.
-    pub fn path(&self, from: PortId, to: PortId, dlid: Lid, pkey: Option<PKey>) -> Result<PathRecord, Refusal> {
+    pub fn path(
+        &self,
+        from: PortId,
+        to: PortId,
+        dlid: Lid,
+        pkey: Option<PKey>,
+    ) -> Result<PathRecord, Refusal> {
         let (source, destination) = (&self[from], &self[to]);
         let mut way = Way::default();
         if let Err(lost) = self.follow_tables(from, dlid, Lane::Data, &mut way) {
@@ -20,7 +26,11 @@ impl Network {
             return Err(Refusal::Unreachable { owner, at, loss: lost.loss });
         }
         let wanted = |key: &&PKey| pkey.is_none_or(|wanted| wanted.partition() == key.partition());
-        let shared = source.pkeys.iter().filter(wanted).find(|&&key| destination.admitting_key(key).is_some());
+        let shared = source
+            .pkeys
+            .iter()
+            .filter(wanted)
+            .find(|&&key| destination.admitting_key(key).is_some());
         let shared = shared.ok_or_else(|| Refusal::NoSharedPartition {
             owner: self.port_name(to),
             own: source.pkeys.clone(),
@@ -31,7 +41,9 @@ impl Network {
             dgid: destination.gid(),
             sgid: source.gid(),
             dlid,
-            slid: Lid(source.info.lid.0 | dlid.0 & ((1 << source.info.lmc.min(destination.info.lmc)) - 1)),
+            slid: Lid(
+                source.info.lid.0 | dlid.0 & ((1 << source.info.lmc.min(destination.info.lmc)) - 1)
+            ),
             reversible: true,
             pkey: pkey.unwrap_or(PKey(shared.0 | 0x8000)),
             mtu_selector: selector::EXACTLY,

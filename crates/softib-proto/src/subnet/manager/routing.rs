@@ -19,8 +19,10 @@ struct Graph {
 
 impl Graph {
     fn new(network: &Network) -> Self {
-        let switches: Vec<_> = network.devices().filter(|&device| network.is_switch(device)).collect();
-        let (mut links, mut exits) = (vec![Vec::new(); switches.len()], vec![Vec::new(); switches.len()]);
+        let switches: Vec<_> =
+            network.devices().filter(|&device| network.is_switch(device)).collect();
+        let (mut links, mut exits) =
+            (vec![Vec::new(); switches.len()], vec![Vec::new(); switches.len()]);
         for (index, &device) in switches.iter().enumerate() {
             for port in network.ports(device) {
                 let far = if port.number == 0 { Some(port) } else { network.live_peer(port) };
@@ -71,9 +73,16 @@ pub(super) fn route_unicast(network: &mut Network) {
         for &switch in &reached[1..] {
             let links = graph.links[switch].iter();
             closer.clear();
-            closer.extend(links.filter(|&&(_, far)| distances[far] < distances[switch]).map(|&(port, _)| port));
+            closer.extend(
+                links
+                    .filter(|&&(_, far)| distances[far] < distances[switch])
+                    .map(|&(port, _)| port),
+            );
             let ports = closer.iter().cycle().skip(turns[switch] % closer.len());
-            exits.iter().zip(ports).for_each(|(&(lid, _), &port)| tables[switch][usize::from(lid.0)] = port);
+            exits
+                .iter()
+                .zip(ports)
+                .for_each(|(&(lid, _), &port)| tables[switch][usize::from(lid.0)] = port);
             turns[switch] += exits.len();
         }
     }
@@ -96,7 +105,10 @@ pub(super) fn route_multicast(network: &mut Network, group: &Group) {
     let mut uplinks = BTreeMap::new();
     let mut branches = Vec::new();
     for (member, is_receiver) in group.members() {
-        let Some(edge) = network.live_peer(member).filter(|edge| network.is_switch(edge.device)) else { continue };
+        let Some(edge) = network.live_peer(member).filter(|edge| network.is_switch(edge.device))
+        else {
+            continue;
+        };
         if !uplinks.contains_key(&edge.device) {
             span(network, edge.device, &mut uplinks);
         }
@@ -115,7 +127,11 @@ pub(super) fn route_multicast(network: &mut Network, group: &Group) {
 }
 
 /// Adds, for each switch that `root` reaches, both ends of its link towards `root`.
-fn span(network: &Network, root: DeviceId, uplinks: &mut BTreeMap<DeviceId, Option<(PortId, PortId)>>) {
+fn span(
+    network: &Network,
+    root: DeviceId,
+    uplinks: &mut BTreeMap<DeviceId, Option<(PortId, PortId)>>,
+) {
     uplinks.insert(root, None);
     let mut waiting = VecDeque::from([root]);
     while let Some(device) = waiting.pop_front() {
