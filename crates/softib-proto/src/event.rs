@@ -64,7 +64,6 @@ macro_rules! events {
 
 events! {
     Fault(fault),
-    Transport(transport),
 }
 
 /// An event with when and where it happened.
