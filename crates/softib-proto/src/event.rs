@@ -64,6 +64,7 @@ macro_rules! events {
 
 events! {
     Fault(fault),
+    Subnet(subnet),
 }
 
 /// An event with when and where it happened.

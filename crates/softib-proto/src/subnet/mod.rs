@@ -1,5 +1,4 @@
 //! Ports, links and switches, with their management agents.
-#![cfg(any())] // Until route::Frame and fabric::FileId exist.
 
 mod addresses;
 mod carry;
