@@ -63,6 +63,7 @@ macro_rules! events {
 }
 
 events! {
+    Fabric(fabric),
     Fault(fault),
     Subnet(subnet),
 }

@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 use softib_wire::{Gid, Qpn};
 
 use super::Status;
-use crate::device::{Device, DeviceId, Node, PortId};
+use crate::device::{Device, DeviceId, Node, NodeId, PortId};
 use crate::errno::Errno;
 use crate::event::{Event, Record};
 use crate::route::Frame;
 use crate::time::{Duration, Instant};
+use crate::umad;
 
 /// How many queue pair numbers a client reserves at once. A block starts at a multiple of this.
 pub const QPNS_PER_BLOCK: u32 = 256;
@@ -53,6 +54,8 @@ pub enum Request {
     Fault(String),
     /// Fails with the rule's errno if this call of the verb is to fail.
     CheckVerb(String),
+    /// Answered by [`Reply::Umad`].
+    Umad(FileId, umad::Request),
     /// Answered by [`Reply::Status`].
     Status,
     /// Needs no answer.
@@ -68,6 +71,7 @@ pub enum Reply {
     /// Why the rule was refused, if it was.
     Fault(Result<(), String>),
     Status(Box<Status>),
+    Umad(umad::Reply),
 }
 
 /// What the fabric tells a client unasked.
@@ -132,7 +136,7 @@ pub enum Output {
         readable: bool,
     },
     /// The node's snapshot changed, and with it what sysfs shows.
-    NodeChanged(crate::device::NodeId),
+    NodeChanged(NodeId),
     Event(Record),
     /// The client's node lost power. The fabric has already forgotten the client.
     Kill {

@@ -1,13 +1,33 @@
 //! The kernels and switches of a whole fabric, as one machine driven by typed requests.
 
+mod event;
+mod faults;
+mod files;
+mod host;
 mod message;
+mod relay;
 mod status;
 
+use std::collections::{BTreeMap, VecDeque};
+
+pub use event::Event;
 pub use message::{
     AdapterFaults, Answer, ClientId, CompletionDelay, FileId, FileKind, Notice, Output,
     QPNS_PER_BLOCK, Reply, Request, Resolution,
 };
 pub use status::{ConnectionStatus, ListenerStatus, NodeStatus, PortCounters, QpStatus, Status};
+
+use self::files::File;
+use self::host::{Client, Host};
+use self::relay::Flight;
+use crate::device::{NodeId, PortId};
+use crate::errno::Errno;
+use crate::event::{Event as AnyEvent, Record};
+use crate::fault::{self, Injector, Places, Ports, Rule};
+use crate::route::Frame;
+use crate::subnet::{self, Subnet};
+use crate::time::Instant;
+use crate::topology::Topology;
 
 /// How a fabric behaves, beyond its topology.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,7 +41,7 @@ pub struct Options {
     pub backlog_limit: u32,
     /// Whether every packet comes out as [`Output::Captured`].
     pub capture: bool,
-    /// Whether the first node's port stands on a real network, which has every unknown address.
+    /// Whether GIDs that no port has are on a real network.
     pub network: bool,
     pub strict: bool,
 }
@@ -37,5 +57,196 @@ impl Default for Options {
             network: false,
             strict: false,
         }
+    }
+}
+
+/// Something that waits for its time.
+enum Scheduled {
+    Flight(Flight),
+    Rule(Rule, Places),
+}
+
+pub struct Fabric {
+    options: Options,
+    now: Instant,
+    subnet: Subnet,
+    /// Only the nodes that have been used.
+    hosts: BTreeMap<NodeId, Host>,
+    clients: BTreeMap<ClientId, Client>,
+    next_client: u32,
+    files: BTreeMap<FileId, File>,
+    injector: Injector,
+    /// The ports that rules have unplugged.
+    unplugged: Ports,
+    /// The counter keeps entries of one time in order.
+    schedule: BTreeMap<(Instant, u64), Scheduled>,
+    scheduled: u64,
+    /// Packets that the fabric's own agents have sent.
+    outgoing: VecDeque<(PortId, Frame)>,
+    epoch: u64,
+    failures: BTreeMap<&'static str, u64>,
+    outputs: VecDeque<Output>,
+}
+
+impl Fabric {
+    /// Makes a fabric whose clock reads zero.
+    pub fn new(topology: &Topology, mut options: Options) -> Result<Self, fault::Error> {
+        let manager = match options.built_in_manager {
+            true => subnet::Manager::BuiltIn,
+            false => subnet::Manager::None,
+        };
+        options.network |= topology.networks.iter().any(|network| network.external);
+        let rules = std::mem::take(&mut options.faults);
+        let mut fabric = Self {
+            now: Instant::default(),
+            subnet: Subnet::new(topology, manager),
+            hosts: BTreeMap::new(),
+            clients: BTreeMap::new(),
+            next_client: 0,
+            files: BTreeMap::new(),
+            injector: Injector::new(options.seed),
+            unplugged: Ports::new(),
+            schedule: BTreeMap::new(),
+            scheduled: 0,
+            outgoing: VecDeque::new(),
+            epoch: 0,
+            failures: BTreeMap::new(),
+            outputs: VecDeque::new(),
+            options,
+        };
+        for rule in &topology.faults {
+            fabric.add_rule(&rule.text).map_err(|error| error.on_line(rule.line))?;
+        }
+        rules.iter().try_for_each(|rule| fabric.add_rule(rule))?;
+        fabric.settle();
+        Ok(fabric)
+    }
+
+    /// For finding nodes and ports.
+    pub fn subnet(&self) -> &Subnet {
+        &self.subnet
+    }
+
+    /// Changes whenever an earlier [`Resolution`] may have become wrong.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Never waits. Anyone may ask for the status or give a fault rule; all else is for attached clients.
+    pub fn handle_request(&mut self, now: Instant, client: ClientId, request: Request) -> Answer {
+        self.now = now;
+        let answer = match request {
+            Request::Status => Ok(Reply::Status(Box::new(self.status()))),
+            Request::Fault(rule) => {
+                Ok(Reply::Fault(self.add_rule(&rule).map_err(|error| error.to_string())))
+            }
+            request => self.serve(client, request),
+        };
+        self.settle();
+        answer
+    }
+
+    fn serve(&mut self, client: ClientId, request: Request) -> Answer {
+        let node = self.clients.get(&client).ok_or(Errno::ENODEV)?.node;
+        match request {
+            Request::Describe => return Ok(Reply::Node(self.subnet.node(node))),
+            Request::ReserveQpns => return self.host(node).reserve_qpns(client).map(Reply::Qpns),
+            Request::Umad(file, request) => {
+                return self.handle_umad(file, request).map(Reply::Umad);
+            }
+            Request::Open { file, kind } => self.open_file(client, node, file, kind)?,
+            Request::AttachMulticast { device, group } => {
+                self.attach_multicast(client, node, device, group)?;
+            }
+            Request::DetachMulticast { device, group } => {
+                self.detach_multicast(client, node, device, group)?;
+            }
+            Request::CheckVerb(verb) => self.check_verb(client, node, &verb)?,
+            Request::Report(event) => self.record(Some(node), Some(client), event),
+            Request::Status | Request::Fault(_) => return Err(Errno::EINVAL),
+        }
+        Ok(Reply::Done)
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let scheduled = self.schedule.first_key_value().map(|(&(time, _), _)| time);
+        [scheduled, self.subnet.poll_timeout()].into_iter().flatten().min()
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.now = now;
+        self.run_schedule();
+        if self.subnet.poll_timeout().is_some_and(|deadline| deadline <= now) {
+            self.subnet.handle_timeout(now);
+        }
+        self.settle();
+    }
+
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    fn schedule(&mut self, time: Instant, what: Scheduled) {
+        self.scheduled += 1;
+        self.schedule.insert((time, self.scheduled), what);
+    }
+
+    fn run_schedule(&mut self) {
+        while let Some(entry) =
+            self.schedule.first_entry().filter(|entry| entry.key().0 <= self.now)
+        {
+            match entry.remove() {
+                Scheduled::Flight(flight) => self.land(flight),
+                Scheduled::Rule(rule, places) => self.apply_rule(rule, places),
+            }
+        }
+    }
+
+    /// Passes what each part has put out to the others, until all are quiet.
+    fn settle(&mut self) {
+        loop {
+            if let Some(output) = self.subnet.poll_output() {
+                self.handle_subnet_output(output);
+            } else if let Some((from, frame)) = self.outgoing.pop_front() {
+                self.send(from, frame);
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn handle_subnet_output(&mut self, output: subnet::Output) {
+        match output {
+            subnet::Output::Transmit(from, frame) => self.outgoing.push_back((from, frame)),
+            subnet::Output::Device(device) => self.announce_device(device),
+            subnet::Output::Forwarding => self.epoch += 1,
+            subnet::Output::Readable(file, readable) => {
+                self.outputs.push_back(Output::Readable { file, readable });
+            }
+            subnet::Output::Answer { .. } => {}
+            subnet::Output::Event(node, event) => self.record(node, None, event),
+        }
+    }
+
+    fn record(
+        &mut self,
+        node: Option<NodeId>,
+        client: Option<ClientId>,
+        event: impl Into<AnyEvent>,
+    ) {
+        let event = event.into();
+        if event.is_failure() {
+            *self.failures.entry(event.kind()).or_default() += 1;
+        }
+        self.outputs.push_back(Output::Event(Record {
+            time: self.now,
+            node: node.and_then(|node| self.subnet.node_name(node)).map(str::to_owned),
+            process: self.label(client),
+            event,
+        }));
+    }
+
+    fn label(&self, client: Option<ClientId>) -> Option<String> {
+        Some(self.clients.get(&client?)?.label.clone())
     }
 }

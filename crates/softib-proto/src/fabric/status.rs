@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::device::Node;
+use super::Fabric;
+use crate::device::{Node, NodeId};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -58,4 +59,49 @@ pub struct QpStatus {
     pub state: String,
     pub peer: Option<u32>,
     pub process: Option<String>,
+}
+
+impl Fabric {
+    pub(super) fn status(&self) -> Status {
+        let nodes = (0..self.subnet.node_count() as u32).map(NodeId);
+        let unplugged =
+            self.unplugged.iter().map(|port| format!("down {}", self.subnet.port_name(*port)));
+        Status {
+            nodes: nodes.map(|node| self.node_status(node)).collect(),
+            faults: self.injector.rules().map(|rule| rule.text.clone()).chain(unplugged).collect(),
+            failures: self
+                .failures
+                .iter()
+                .map(|(kind, count)| ((*kind).to_owned(), *count))
+                .collect(),
+        }
+    }
+
+    fn node_status(&self, id: NodeId) -> NodeStatus {
+        let node = self.subnet.node(id);
+        let ports = node
+            .devices
+            .iter()
+            .flat_map(|device| device.ports.iter().map(move |port| (device, port.id)));
+        let counters = ports.map(|(device, port)| {
+            let counters = self.subnet.counters(port);
+            PortCounters {
+                device: device.name.clone(),
+                port: port.number,
+                sent_packets: counters.transmitted.packets,
+                sent_bytes: counters.transmitted.bytes,
+                received_packets: counters.received.packets,
+                received_bytes: counters.received.bytes,
+            }
+        });
+        let clients = self.hosts.get(&id).into_iter().flat_map(|host| &host.clients);
+        NodeStatus {
+            processes: clients.filter_map(|client| self.label(Some(*client))).collect(),
+            counters: counters.collect(),
+            listeners: Vec::new(),
+            connections: Vec::new(),
+            queue_pairs: Vec::new(),
+            node,
+        }
+    }
 }

@@ -27,6 +27,10 @@ impl Error {
     pub(crate) fn new(rule: &str, cause: String, nearest: Option<String>) -> Self {
         Self { rule: rule.to_owned(), cause, nearest }
     }
+
+    pub(crate) fn on_line(self, line: usize) -> Self {
+        Self { cause: format!("on line {line} of the topology, {}", self.cause), ..self }
+    }
 }
 
 impl fmt::Display for Error {

@@ -15,6 +15,17 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Its text, with the place `from` called `to`.
+    pub fn renamed(&self, from: &str, to: &str) -> String {
+        const SEPARATORS: [char; 4] = [' ', '=', ':', ','];
+        let pieces = self.text.split_inclusive(SEPARATORS).enumerate();
+        let rename = |(index, piece): (usize, &str)| {
+            let is_place = index > 0 && piece.trim_end_matches([' ', ':', ',']) == from;
+            if is_place { piece.replacen(from, to, 1) } else { piece.to_owned() }
+        };
+        pieces.map(rename).collect()
+    }
+
     /// Every place that it names.
     pub fn places(&self) -> Vec<&String> {
         match &self.action {

@@ -1,0 +1,59 @@
+//! Packets that reached their port and found nobody to take them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use softib_wire::packet::Opcode;
+use softib_wire::{Gid, mad};
+
+use crate::fault::Packet;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    NoOwner { port: String, packet: Packet, is_response: bool },
+    NotManagement { port: String, opcode: Opcode, length: u32 },
+    NotOurAddress { gid: Gid },
+}
+
+impl Event {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::NoOwner { .. } => "no_qp_owner",
+            Self::NotManagement { .. } => "not_a_mad",
+            Self::NotOurAddress { .. } => "not_our_address",
+        }
+    }
+
+    pub fn advice(&self) -> Option<String> {
+        matches!(self, Self::NoOwner { .. }).then(|| {
+            "check that the peer is still running, and that its QP number and address are the ones it sent".into()
+        })
+    }
+
+    /// A program that has all it needs often exits before the last acknowledgement reaches it.
+    pub fn is_failure(&self) -> bool {
+        !matches!(self, Self::NoOwner { is_response: true, .. })
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoOwner { port, packet, .. } => {
+                write!(f, "{port} dropped {packet}: no running process has that QP number")
+            }
+            Self::NotManagement { port, opcode, length } => write!(
+                f,
+                "{port} dropped {opcode} of {length} bytes: QPs 0 and 1 take only UD sends of {} bytes",
+                mad::LEN
+            ),
+            Self::NotOurAddress { gid } => {
+                write!(
+                    f,
+                    "a packet from the network was dropped: no port has its address {}",
+                    gid.to_ip()
+                )
+            }
+        }
+    }
+}
