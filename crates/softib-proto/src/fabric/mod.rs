@@ -168,6 +168,12 @@ impl Fabric {
         Ok(Reply::Done)
     }
 
+    /// Records an event of the driver's own.
+    pub fn report(&mut self, now: Instant, event: impl Into<AnyEvent>) {
+        self.now = now;
+        self.record(None, None, event);
+    }
+
     pub fn poll_timeout(&self) -> Option<Instant> {
         let scheduled = self.schedule.first_key_value().map(|(&(time, _), _)| time);
         [scheduled, self.subnet.poll_timeout()].into_iter().flatten().min()

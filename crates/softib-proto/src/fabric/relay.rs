@@ -38,6 +38,11 @@ impl Fabric {
         }
     }
 
+    /// Whether packets from the real network must all pass through [`Self::handle_network_frame`].
+    pub fn relays_everything(&self) -> bool {
+        self.options.capture || self.injector.wants_data(PortId::default(), None)
+    }
+
     /// Counts packets that went straight from client to client.
     pub fn count_direct(&mut self, from: PortId, route: &Route, packets: u64, bytes: u64) {
         if self.subnet.has_port(from)
