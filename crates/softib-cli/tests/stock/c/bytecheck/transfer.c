@@ -124,10 +124,10 @@ void sweep(struct link *link, struct area *area, uint32_t largest) {
         for (int j = 0; j < opcode_count; j++) {
             int pieces = 2 + (i + j) % (MAX_PIECES - 1);
             transfer(link, area, (struct message){opcodes[j], sizes[i], 1});
+            // Soft-RoCE gets the length wrong for ibv_wr_* with lists or inline data.
+            if (link->is_extended && side.spares_soft_roce) continue;
             transfer(link, area, (struct message){opcodes[j], sizes[i], pieces});
             if (sizes[i] > MAX_INLINE || opcodes[j] == IBV_WR_RDMA_READ) continue;
-            // Soft-RoCE loses the data of ibv_wr_set_inline_data and its list form.
-            if (link->is_extended && side.spares_soft_roce) continue;
             transfer(link, area,
                      (struct message){opcodes[j], sizes[i], pieces - 1, .is_inline = true});
         }
