@@ -65,6 +65,7 @@ macro_rules! events {
 events! {
     Fabric(fabric),
     Fault(fault),
+    Network(network),
     Subnet(subnet),
 }
 

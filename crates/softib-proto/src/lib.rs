@@ -9,6 +9,7 @@ pub mod errno;
 pub mod event;
 pub mod fabric;
 pub mod fault;
+pub mod network;
 pub mod rdma_cm;
 pub mod route;
 pub mod sim;
