@@ -63,6 +63,7 @@ macro_rules! events {
 }
 
 events! {
+    Cm(cm),
     Fabric(fabric),
     Fault(fault),
     Network(network),
