@@ -19,6 +19,8 @@ const MAX_PORTS_OF_DEVICE: usize = 254;
 /// These two bound the memory that a short file can ask for.
 const MAX_SWITCHES: usize = 8192;
 const MAX_PORTS: usize = 1 << 19;
+/// Stands in a GID table for the GID made from the port's GUID, until that is known.
+pub(super) const OWN_LINK_LOCAL: Gid = Gid::new(Gid::DEFAULT_PREFIX, Guid(0));
 const DEFAULT_PARTITION: u16 = PKey::DEFAULT.partition();
 
 /// Why a piece was refused. The caller knows where in the file it was.
@@ -64,6 +66,12 @@ impl Builder {
         self.names.get(name).copied()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let switches = self.topology.devices.iter().filter(|device| device.host.is_none());
+        let switches = switches.map(|switch| &switch.identity.name);
+        self.topology.hosts.iter().flatten().chain(switches).map(String::as_str)
+    }
+
     pub fn adapters_of(&self, host: NodeId) -> &[DeviceId] {
         &self.adapters[host.0 as usize]
     }
@@ -101,7 +109,7 @@ impl Builder {
         }
     }
 
-    fn port_name(&self, id: PortId) -> String {
+    pub fn port_name(&self, id: PortId) -> String {
         format!("{}/{}", self.device_name(id.device), id.number)
     }
 
@@ -441,10 +449,16 @@ fn fill_tables(port: &mut PortSpec) {
         port.pkeys.push(PKey(DEFAULT_PARTITION));
     }
     let Some(ethernet) = &mut port.ethernet else { return };
+    let link_local = Gid::new(Gid::DEFAULT_PREFIX, port.guid);
+    ethernet
+        .gids
+        .iter_mut()
+        .filter(|gid| **gid == OWN_LINK_LOCAL)
+        .for_each(|gid| *gid = link_local);
     if ethernet.gids.is_empty() {
         let mut addresses: Vec<_> = port.addresses.iter().map(|held| held.address).collect();
         addresses.sort_by_key(IpAddr::is_ipv6);
-        ethernet.gids.push(Gid::new(Gid::DEFAULT_PREFIX, port.guid));
+        ethernet.gids.push(link_local);
         ethernet.gids.extend(addresses.into_iter().map(Gid::from));
     }
     ethernet.gids.resize(ethernet.gids.len().max(GID_TABLE_LEN), Gid::ZERO);

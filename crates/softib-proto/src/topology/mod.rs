@@ -1,8 +1,12 @@
 //! What a fabric is made of, and the files that describe one.
 
 mod builder;
+mod netfile;
 mod rate;
 mod shapes;
+#[cfg(test)]
+mod tests;
+mod toml;
 
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 
@@ -121,6 +125,10 @@ impl Error {
         Self { file: None, line: None, cause: cause.into() }
     }
 
+    fn at(line: usize, cause: impl Into<String>) -> Self {
+        Self { line: Some(line), ..Self::new(cause) }
+    }
+
     fn place(&self) -> String {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => format!("{file}:{line}: "),
@@ -138,6 +146,28 @@ impl DeviceSpec {
 }
 
 impl Topology {
+    /// Reads our TOML, or what ibnetdiscover prints or ibsim reads. `file_name` is only for errors.
+    pub fn parse(file_name: &str, contents: &[u8]) -> Result<Self, Error> {
+        Self::parse_contents(contents)
+            .map_err(|error| Error { file: Some(file_name.into()), ..error })
+    }
+
+    fn parse_contents(contents: &[u8]) -> Result<Self, Error> {
+        if contents.len() > MAX_FILE_SIZE {
+            return Err(Error::new(format!(
+                "a topology file holds at most {} MiB",
+                MAX_FILE_SIZE >> 20
+            )));
+        }
+        if contents.contains(&0) {
+            return Err(Error::new("this is not UTF-8 text: it holds NUL bytes"));
+        }
+        // Bytes that are not UTF-8 can only be in comments and descriptions, or fail as names.
+        let text = String::from_utf8_lossy(contents);
+        let text = text.trim_start_matches('\u{feff}');
+        if netfile::is_netfile(text) { netfile::parse(text) } else { toml::parse(text) }
+    }
+
     /// Gives every adapter these limits.
     pub fn set_limits(&mut self, limits: Limits) {
         self.devices.iter_mut().for_each(|device| device.limits = limits);
