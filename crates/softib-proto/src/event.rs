@@ -66,6 +66,7 @@ events! {
     Cm(cm),
     Fabric(fabric),
     Fault(fault),
+    Program(program),
     Network(network),
     Subnet(subnet),
 }

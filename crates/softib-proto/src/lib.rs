@@ -10,6 +10,7 @@ pub mod event;
 pub mod fabric;
 pub mod fault;
 pub mod network;
+pub mod program;
 pub mod rdma_cm;
 pub mod route;
 pub mod sim;

@@ -1,0 +1,60 @@
+//! What a program does wrong without any verb failing.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// The program exited without destroying these: each is a count and a noun.
+    Leftovers {
+        objects: Vec<(usize, String)>,
+        /// The first verb that a fault rule made fail. Its error path is then the suspect.
+        failed_verb: Option<String>,
+    },
+    /// A call that destroys an object has waited a while for the object's events.
+    UnacknowledgedEvents { object: String, count: u32 },
+}
+
+impl Event {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Leftovers { .. } => "left_undestroyed",
+            Self::UnacknowledgedEvents { .. } => "unacknowledged_events",
+        }
+    }
+
+    pub fn advice(&self) -> Option<String> {
+        match self {
+            Self::Leftovers { failed_verb, .. } => {
+                failed_verb.as_ref().map(|verb| format!("release them when {verb} fails"))
+            }
+            Self::UnacknowledgedEvents { .. } => {
+                Some("pass each event to ibv_ack_cq_events or ibv_ack_async_event first".into())
+            }
+        }
+    }
+
+    /// Leaving objects for the exit to release is common, and harmless in itself.
+    pub fn is_failure(&self) -> bool {
+        !matches!(self, Self::Leftovers { failed_verb: None, .. })
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |count: usize| if count == 1 { "" } else { "s" };
+        match self {
+            Self::Leftovers { objects, .. } => {
+                let counted =
+                    |(count, noun): &(usize, String)| format!("{count} {noun}{}", plural(*count));
+                let list: Vec<String> = objects.iter().map(counted).collect();
+                write!(f, "left undestroyed at exit: {}", list.join(", "))
+            }
+            Self::UnacknowledgedEvents { object, count } => {
+                let events = format!("{count} unacknowledged event{}", plural(*count as usize));
+                write!(f, "destroying a {object} waits for its {events}")
+            }
+        }
+    }
+}
