@@ -27,16 +27,16 @@ macro_rules! on_both_links {
         mod $name {
             use super::*;
 
-            fn check($shell: &Shell) $body
+            fn on_one_link($shell: &Shell) $body
 
             #[test]
             fn infiniband() {
-                check(&Shell::on_fabric(""));
+                on_one_link(&Shell::on_fabric(""));
             }
 
             #[test]
             fn roce() {
-                check(&Shell::on_fabric("--link roce"));
+                on_one_link(&Shell::on_fabric("--link roce"));
             }
         }
     )*};
@@ -49,6 +49,14 @@ pub fn repository(path: &str) -> PathBuf {
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// Whether the tests may make network namespaces. If not, that counts as [`not_run`].
+pub fn has_root() -> bool {
+    if !is_root() {
+        not_run("network namespaces need root");
+    }
+    is_root()
 }
 
 /// Polls `condition`, ever less often, and says whether it came true within `limit`.

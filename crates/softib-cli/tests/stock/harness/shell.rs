@@ -31,6 +31,7 @@ pub struct Shell {
     port: Port,
     limit: Duration,
     namespace: Option<String>,
+    keeps_root: bool,
     commands: AtomicU32,
     is_roce: bool,
 }
@@ -52,6 +53,7 @@ impl Shell {
             port: Port::claim(),
             limit: DEFAULT_LIMIT,
             namespace: None,
+            keeps_root: false,
             commands: AtomicU32::new(0),
             is_roce: false,
         };
@@ -69,6 +71,13 @@ impl Shell {
     #[must_use]
     pub fn in_namespace(mut self, name: &str) -> Self {
         self.namespace = Some(name.to_owned());
+        self
+    }
+
+    /// Runs later commands as the tests' own user, which for setting up a network is root.
+    #[must_use]
+    pub fn privileged(mut self) -> Self {
+        self.keeps_root = true;
         self
     }
 
@@ -215,16 +224,20 @@ impl Shell {
     }
 
     fn bash(&self) -> Command {
-        if let Some(namespace) = &self.namespace {
-            let mut command = Command::new("/usr/bin/nsenter");
-            command.arg(format!("--net=/run/netns/{namespace}"));
-            command.args([format!("--setuid={NOBODY}"), format!("--setgid={NOBODY}")]).arg("bash");
+        let drops_root = is_root() && !self.keeps_root;
+        let Some(namespace) = &self.namespace else {
+            let mut command = Command::new("/bin/bash");
+            if drops_root {
+                command.uid(NOBODY).gid(NOBODY);
+            }
             return command;
+        };
+        let mut command = Command::new("/usr/bin/nsenter");
+        command.arg(format!("--net=/run/netns/{namespace}"));
+        if drops_root {
+            command.args([format!("--setuid={NOBODY}"), format!("--setgid={NOBODY}")]);
         }
-        let mut command = Command::new("/bin/bash");
-        if is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
+        command.arg("bash");
         command
     }
 
