@@ -68,6 +68,7 @@ events! {
     Fault(fault),
     Program(program),
     Network(network),
+    RdmaCm(rdma_cm),
     Subnet(subnet),
 }
 

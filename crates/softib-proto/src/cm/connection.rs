@@ -11,7 +11,6 @@ use crate::transport::QpKind;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Connection {
-    pub context: u64,
     pub state: State,
     pub lap_state: LapState,
     /// Fresh for every exchange that leaves `Idle`, so that old messages never match a new one.

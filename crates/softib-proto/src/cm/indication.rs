@@ -10,8 +10,6 @@ use super::{Id, Offer, Path, Service, Transport};
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Indication {
     pub id: Id,
-    /// The user's own value for the ID. An ID that a listener makes starts with the listener's.
-    pub context: u64,
     pub kind: IndicationKind,
 }
 

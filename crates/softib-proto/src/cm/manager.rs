@@ -147,11 +147,10 @@ impl Manager {
         self.shared.device = Arc::new(device);
     }
 
-    /// `context` comes back in the ID's indications.
-    pub fn create(&mut self, context: u64) -> Id {
+    pub fn create(&mut self) -> Id {
         self.last_id += 1;
         let id = Id(self.last_id);
-        self.connections.insert(id, Box::new(Connection { context, ..Connection::default() }));
+        self.connections.insert(id, Box::default());
         id
     }
 

@@ -298,7 +298,7 @@ impl Manager {
         if !self.shared.tables.listeners.take_place(listener) {
             return Err(DropCause::Backlog(service_id));
         }
-        Ok(self.create(self.connections[&listener].context))
+        Ok(self.create())
     }
 
     fn refuse_version(&mut self, arrival: &Arrival, message: &Message) -> Result<(), DropCause> {

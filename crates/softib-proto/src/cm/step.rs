@@ -63,8 +63,8 @@ impl Step<'_> {
 
     /// Forgets the ID's last exchange and opens a new one under `comm_id`.
     pub fn begin(&mut self, comm_id: CommId) {
-        let Connection { context, state, .. } = *self.connection;
-        *self.connection = Connection { context, state, comm_id, ..Connection::default() };
+        let state = self.connection.state;
+        *self.connection = Connection { state, comm_id, ..Connection::default() };
         if comm_id != CommId(0) {
             self.shared.tables.by_comm_id.insert(comm_id, self.id);
         }
@@ -224,7 +224,7 @@ impl Step<'_> {
     pub fn indicate(&mut self, kind: IndicationKind) {
         if !self.connection.is_orphan {
             let known_as = kind.listener().unwrap_or(self.id);
-            let indication = Indication { id: self.id, context: self.connection.context, kind };
+            let indication = Indication { id: self.id, kind };
             self.shared.indications.push(known_as, indication);
         }
     }

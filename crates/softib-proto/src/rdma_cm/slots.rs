@@ -1,0 +1,62 @@
+//! A table that gives out the lowest free handle, as Linux does: librdmacm indexes an array by it.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::{Index, IndexMut};
+
+use super::Handle;
+
+pub(super) struct Slots<T> {
+    slots: Vec<Option<Box<T>>>,
+    free: BinaryHeap<Reverse<u32>>,
+}
+
+impl<T> Default for Slots<T> {
+    fn default() -> Self {
+        Self { slots: Vec::new(), free: BinaryHeap::new() }
+    }
+}
+
+impl<T> Slots<T> {
+    pub fn insert(&mut self, value: T) -> Handle {
+        let Reverse(index) = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            Reverse(self.slots.len() as u32 - 1)
+        });
+        self.slots[index as usize] = Some(Box::new(value));
+        Handle(index)
+    }
+
+    pub fn remove(&mut self, handle: Handle) -> Option<Box<T>> {
+        let value = self.slots.get_mut(handle.0 as usize)?.take()?;
+        self.free.push(Reverse(handle.0));
+        Some(value)
+    }
+
+    pub fn get(&self, handle: Handle) -> Option<&T> {
+        self.slots.get(handle.0 as usize)?.as_deref()
+    }
+
+    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
+        self.slots.get_mut(handle.0 as usize)?.as_deref_mut()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter_map(Option::as_deref)
+    }
+}
+
+/// For handles that have been checked.
+impl<T> Index<Handle> for Slots<T> {
+    type Output = T;
+
+    fn index(&self, handle: Handle) -> &T {
+        self.get(handle).expect("the handle was checked")
+    }
+}
+
+impl<T> IndexMut<Handle> for Slots<T> {
+    fn index_mut(&mut self, handle: Handle) -> &mut T {
+        self.get_mut(handle).expect("the handle was checked")
+    }
+}
