@@ -229,7 +229,12 @@ impl NodeCm {
 }
 
 impl Request {
-    /// The function of librdmacm that sends it, and the ID that it acts on.
+    /// The function of librdmacm that sends it.
+    pub fn function(&self) -> &'static str {
+        self.function_and_id().0
+    }
+
+    /// With the ID that it acts on.
     fn function_and_id(&self) -> (&'static str, Option<Handle>) {
         match *self {
             Self::Create { .. } => ("rdma_create_id", None),

@@ -1,0 +1,273 @@
+//! Decodes what librdmacm writes.
+
+use softib_proto::cm::Ece;
+use softib_proto::errno::Errno;
+use softib_proto::rdma_cm::{Handle, Parameters, Request, Setting};
+use softib_proto::transport::{QpKind, QpState};
+use softib_wire::cm::{PortSpace, RejectReason};
+use softib_wire::{QKey, Qpn};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::abi::*;
+use super::responses::View;
+use super::{address, paths};
+use crate::abi::kernel::ib_uverbs_qp_attr;
+use crate::files::File;
+
+/// `IBV_EVENT_COMM_EST` and `IBV_EVENT_PATH_MIG`.
+const EVENT_ESTABLISHED: u32 = 4;
+const EVENT_MIGRATED: u32 = 6;
+
+pub struct Command {
+    pub request: Request,
+    pub response: Option<Response>,
+}
+
+/// Where the caller wants its response.
+#[derive(Clone, Copy)]
+pub struct Response {
+    pub address: u64,
+    /// The least room that the caller must offer. Older callers lack the last fields.
+    pub least: usize,
+    pub view: View,
+}
+
+impl From<Request> for Command {
+    fn from(request: Request) -> Self {
+        Self { request, response: None }
+    }
+}
+
+fn answered(request: Request, address: u64, least: usize) -> Command {
+    Command { request, response: Some(Response { address, least, view: View::Addresses }) }
+}
+
+/// A command whose response is one number.
+fn counted(request: Request, address: u64) -> Command {
+    answered(request, address, size_of::<u32>())
+}
+
+fn read<T: FromBytes>(body: &[u8]) -> Result<T, Errno> {
+    T::read_from_prefix(body).map(|(command, _)| command).map_err(|_| Errno::EINVAL)
+}
+
+/// Reads a command that ends in ECE options, which older callers leave off.
+fn read_with_ece<T: FromBytes + IntoBytes>(body: &[u8]) -> Result<T, Errno> {
+    if body.len() < size_of::<T>() - size_of::<rdma_ucm_ece>() {
+        return Err(Errno::EINVAL);
+    }
+    let mut command = T::new_zeroed();
+    command.as_mut_bytes().iter_mut().zip(body).for_each(|(to, from)| *to = *from);
+    Ok(command)
+}
+
+/// # Safety
+/// The value of an option is readable where the command says.
+pub unsafe fn decode(number: u32, body: &[u8]) -> Result<Command, Errno> {
+    match number {
+        CREATE_ID | DESTROY_ID | MIGRATE_ID | GET_EVENT => decode_lifetime(number, body),
+        BIND_IP | BIND | RESOLVE_IP | RESOLVE_ADDR | RESOLVE_ROUTE | LISTEN => {
+            decode_addressing(number, body).map(Command::from)
+        }
+        CONNECT | ACCEPT | REJECT | DISCONNECT | NOTIFY => {
+            decode_connecting(number, body).map(Command::from)
+        }
+        QUERY_ROUTE | QUERY | INIT_QP_ATTR => decode_query(number, body),
+        JOIN_IP_MCAST | JOIN_MCAST | LEAVE_MCAST => decode_multicast(number, body),
+        // SAFETY: the caller's promise.
+        SET_OPTION => unsafe { decode_option(read(body)?) }.map(Command::from),
+        GET_OPTION => Err(Errno::ENOSYS),
+        _ => Err(Errno::EINVAL),
+    }
+}
+
+fn decode_lifetime(number: u32, body: &[u8]) -> Result<Command, Errno> {
+    Ok(match number {
+        CREATE_ID => {
+            let rdma_ucm_create_id { uid, response, ps, qp_type, .. } = read(body)?;
+            let kind = QpKind::from_code(qp_type.into());
+            counted(Request::Create { uid, space: PortSpace(ps), kind }, response)
+        }
+        DESTROY_ID => {
+            let rdma_ucm_destroy_id { response, id, .. } = read(body)?;
+            counted(Request::Destroy(Handle(id)), response)
+        }
+        MIGRATE_ID => {
+            let rdma_ucm_migrate_id { response, id, fd } = read(body)?;
+            let from = File::of(fd).ok_or(Errno::ENOENT)?.id;
+            counted(Request::Migrate { id: Handle(id), from }, response)
+        }
+        _ => {
+            let rdma_ucm_get_event { response } = read(body)?;
+            answered(
+                Request::GetEvent,
+                response,
+                std::mem::offset_of!(rdma_ucm_event_resp, reserved),
+            )
+        }
+    })
+}
+
+fn decode_addressing(number: u32, body: &[u8]) -> Result<Request, Errno> {
+    Ok(match number {
+        BIND_IP => {
+            let rdma_ucm_bind_ip { addr, id, .. } = read(body)?;
+            Request::Bind(Handle(id), address::required(&addr, None)?)
+        }
+        BIND => match read(body)? {
+            rdma_ucm_bind { id, addr_size, reserved: 0, addr } => {
+                Request::Bind(Handle(id), address::required(&addr, Some(addr_size))?)
+            }
+            _ => return Err(Errno::EINVAL),
+        },
+        RESOLVE_IP => {
+            let rdma_ucm_resolve_ip { src_addr, dst_addr, id, .. } = read(body)?;
+            let (source, destination) =
+                (address::optional(&src_addr, None)?, address::required(&dst_addr, None)?);
+            Request::ResolveAddress { id: Handle(id), source, destination }
+        }
+        RESOLVE_ADDR => match read(body)? {
+            rdma_ucm_resolve_addr {
+                id,
+                src_size,
+                dst_size,
+                reserved: 0,
+                src_addr,
+                dst_addr,
+                ..
+            } => {
+                let source =
+                    address::optional(&src_addr, Some(src_size).filter(|&size| size != 0))?;
+                let destination = address::required(&dst_addr, Some(dst_size))?;
+                Request::ResolveAddress { id: Handle(id), source, destination }
+            }
+            _ => return Err(Errno::EINVAL),
+        },
+        RESOLVE_ROUTE => Request::ResolveRoute(Handle(read::<rdma_ucm_resolve_route>(body)?.id)),
+        _ => {
+            let rdma_ucm_listen { id, backlog } = read(body)?;
+            Request::Listen { id: Handle(id), backlog }
+        }
+    })
+}
+
+fn decode_connecting(number: u32, body: &[u8]) -> Result<Request, Errno> {
+    Ok(match number {
+        CONNECT => {
+            let rdma_ucm_connect { conn_param, id, ece, .. } = read_with_ece(body)?;
+            Request::Connect(Handle(id), parameters(&conn_param, ece).ok_or(Errno::EINVAL)?)
+        }
+        ACCEPT => {
+            let rdma_ucm_accept { uid, conn_param, id, ece, .. } = read_with_ece(body)?;
+            Request::Accept { id: Handle(id), uid, parameters: parameters(&conn_param, ece) }
+        }
+        REJECT => {
+            let rdma_ucm_reject { id, private_data_len, reason, private_data, .. } = read(body)?;
+            let reason = if reason == 0 {
+                RejectReason::CONSUMER_DEFINED
+            } else {
+                RejectReason(reason.into())
+            };
+            let private_data = private_data[..private_data_len.into()].to_vec();
+            Request::Reject { id: Handle(id), reason, private_data }
+        }
+        DISCONNECT => Request::Disconnect(Handle(read::<rdma_ucm_disconnect>(body)?.id)),
+        _ => match read(body)? {
+            rdma_ucm_notify { id, event: EVENT_ESTABLISHED } => {
+                Request::NotifyEstablished(Handle(id))
+            }
+            rdma_ucm_notify { id, event: EVENT_MIGRATED } => Request::NotifyMigrated(Handle(id)),
+            _ => return Err(Errno::EINVAL),
+        },
+    })
+}
+
+fn parameters(given: &rdma_ucm_conn_param, ece: rdma_ucm_ece) -> Option<Parameters> {
+    (given.valid != 0).then(|| Parameters {
+        qpn: Qpn::new(given.qp_num),
+        qkey: QKey(given.qkey),
+        private_data: given.private_data[..given.private_data_len.into()].to_vec(),
+        srq: given.srq != 0,
+        responder_resources: given.responder_resources,
+        initiator_depth: given.initiator_depth,
+        flow_control: given.flow_control != 0,
+        retry_count: given.retry_count,
+        rnr_retry_count: given.rnr_retry_count,
+        ece: Ece { vendor_id: ece.vendor_id, options: ece.attr_mod },
+    })
+}
+
+fn decode_query(number: u32, body: &[u8]) -> Result<Command, Errno> {
+    if number == INIT_QP_ATTR {
+        let rdma_ucm_init_qp_attr { response, id, qp_state } = read(body)?;
+        let state = QpState::from_code(qp_state).ok_or(Errno::EINVAL)?;
+        return Ok(answered(
+            Request::QpAttributes(Handle(id), state),
+            response,
+            size_of::<ib_uverbs_qp_attr>(),
+        ));
+    }
+    let rdma_ucm_query { response: address, id, option } = read(body)?;
+    let for_addresses = std::mem::offset_of!(rdma_ucm_query_addr_resp, ibdev_index);
+    let (view, least) = match (number, option) {
+        (QUERY_ROUTE, _) => {
+            (View::Route, std::mem::offset_of!(rdma_ucm_query_route_resp, ibdev_index))
+        }
+        (_, 0) => (View::Addresses, for_addresses),
+        (_, 1) => (View::Paths, size_of::<rdma_ucm_query_path_resp>()),
+        (_, 2) => (View::Gids, for_addresses),
+        _ => return Err(Errno::ENOSYS),
+    };
+    Ok(Command {
+        request: Request::Query(Handle(id)),
+        response: Some(Response { address, least, view }),
+    })
+}
+
+fn decode_multicast(number: u32, body: &[u8]) -> Result<Command, Errno> {
+    let (response, uid, id, group, send_only) = match number {
+        JOIN_IP_MCAST => {
+            let rdma_ucm_join_ip_mcast { response, uid, addr, id } = read(body)?;
+            (response, uid, id, address::required(&addr, None)?, false)
+        }
+        JOIN_MCAST => match read(body)? {
+            rdma_ucm_join_mcast {
+                response,
+                uid,
+                id,
+                addr_size,
+                join_flags: flags @ (0 | 1),
+                addr,
+            } => (response, uid, id, address::required(&addr, Some(addr_size))?, flags == 1),
+            _ => return Err(Errno::EINVAL),
+        },
+        _ => {
+            let rdma_ucm_destroy_id { response, id, .. } = read(body)?;
+            return Ok(counted(Request::Leave(Handle(id)), response));
+        }
+    };
+    Ok(counted(Request::Join { id: Handle(id), uid, group, send_only }, response))
+}
+
+/// # Safety
+/// The option's value is readable.
+unsafe fn decode_option(option: rdma_ucm_set_option) -> Result<Request, Errno> {
+    fn exact<T: FromBytes>(value: &[u8]) -> Result<T, Errno> {
+        T::read_from_bytes(value).map_err(|_| Errno::EINVAL)
+    }
+    let value = match (option.optval as *const u8, option.optlen as usize) {
+        (_, 0) => &[],
+        (start, _) if start.is_null() => return Err(Errno::EFAULT),
+        // SAFETY: the caller's promise.
+        (start, length) => unsafe { std::slice::from_raw_parts(start, length) },
+    };
+    let setting = match (option.level, option.optname) {
+        (0, 0) => Setting::TypeOfService(exact(value)?),
+        (0, 1) => Setting::ReuseAddress(exact::<i32>(value)? != 0),
+        (0, 2) => Setting::OwnFamilyOnly(exact::<i32>(value)? != 0),
+        (0, 3) => Setting::AckTimeout(exact(value)?),
+        (1, 1) => Setting::Path(paths::choose(value)?),
+        _ => return Err(Errno::ENOSYS),
+    };
+    Ok(Request::Set(Handle(option.id), setting))
+}

@@ -1,0 +1,97 @@
+//! `/dev/infiniband/rdma_cm`. Every command is one `write`, which names a buffer for its response.
+
+mod abi;
+mod address;
+mod commands;
+mod paths;
+mod responses;
+
+use softib_proto::errno::Errno;
+use softib_proto::fabric;
+use softib_proto::rdma_cm::{Event, EventType, Reply, Request};
+use zerocopy::{FromBytes, IntoBytes};
+
+use self::commands::{Command, Response};
+use super::File;
+use crate::process::{self, Process};
+
+/// Only root may bind below this, as with sockets.
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+/// Never waits: without an event to hand out, it fails with `EAGAIN`.
+///
+/// # Safety
+/// The pointers in the command are valid for the lengths that it states.
+pub unsafe fn write(file: File, bytes: &[u8]) -> Result<usize, Errno> {
+    let process = process::current()?;
+    let (header, body) =
+        abi::rdma_ucm_cmd_hdr::read_from_prefix(bytes).map_err(|_| Errno::EINVAL)?;
+    let body = body.get(..header.r#in.into()).ok_or(Errno::EINVAL)?;
+    // SAFETY: the caller's promise.
+    let Command { request, response } =
+        unsafe { commands::decode(header.cmd, body) }.inspect_err(|&errno| {
+            let reason =
+                format!("command {} has a size, family or value that is not valid", header.cmd);
+            process.adapter.report(Event::Refused {
+                function: "an rdma_cm call".into(),
+                errno,
+                reason,
+            });
+        })?;
+    let room = usize::from(header.out);
+    match response {
+        Some(Response { least, .. }) if room < least => return Err(Errno::ENOSPC),
+        Some(Response { address: 0, .. }) => return Err(Errno::EFAULT),
+        _ => {}
+    }
+    check_privilege(process, &request)?;
+    process.check_verb(request.function())?;
+    let fabric::Reply::RdmaCm(reply) = file.request(fabric::Request::RdmaCm(file.id, request))?
+    else {
+        return Err(Errno::EIO);
+    };
+    if let Some(response) = response {
+        let encoded = encode(process, reply, response, room);
+        // SAFETY: the caller's promise covers `room` bytes, and `encoded` is our own.
+        unsafe {
+            (response.address as *mut u8).copy_from(encoded.as_ptr(), encoded.len().min(room))
+        };
+    }
+    Ok(bytes.len())
+}
+
+fn check_privilege(process: &Process, request: &Request) -> Result<(), Errno> {
+    let (Request::Bind(_, own) | Request::ResolveAddress { source: Some(own), .. }) = request
+    else {
+        return Ok(());
+    };
+    if (1..FIRST_UNPRIVILEGED_PORT).contains(&own.port()) && !rustix::process::geteuid().is_root() {
+        let reason =
+            format!("only root may bind to {own}: its port is below {FIRST_UNPRIVILEGED_PORT}");
+        let (function, errno) = (request.function().into(), Errno::EACCES);
+        process.adapter.report(Event::Refused { function, errno, reason });
+        return Err(errno);
+    }
+    Ok(())
+}
+
+fn encode(process: &Process, reply: Reply, response: Response, room: usize) -> Vec<u8> {
+    match reply {
+        Reply::Done => Vec::new(),
+        Reply::Handle(handle) => handle.0.as_bytes().to_vec(),
+        Reply::EventsReported(count) => count.as_bytes().to_vec(),
+        Reply::Description(description) => {
+            responses::description(&description, response.view, room)
+        }
+        Reply::QpAttributes(attributes) => {
+            responses::qp_attributes(&attributes).as_bytes().to_vec()
+        }
+        Reply::Notification(notification) => {
+            // On a wire the peer's last data comes before its goodbye. Here they travel apart.
+            if matches!(notification.kind, EventType::Disconnected | EventType::Rejected) {
+                process.adapter.with(|_, _| ());
+            }
+            responses::event(&notification).as_bytes().to_vec()
+        }
+    }
+}
