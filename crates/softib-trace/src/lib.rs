@@ -1,2 +1,4 @@
 //! Captures, explanations and reports.
 #![forbid(unsafe_code)]
+
+pub mod capture;

@@ -1,0 +1,57 @@
+//! Endace's record format, the only wrapping in which Wireshark 4.0 decodes native InfiniBand.
+
+use std::time::Duration;
+
+use softib_wire::packet::Start;
+use zerocopy::{FromBytes, Immutable, IntoBytes, big_endian, little_endian};
+
+const INFINIBAND: u8 = 21;
+const VARYING_LENGTH: u8 = 0x04;
+/// Set in the type, and then in each extension header, when another extension header follows.
+const EXTENDED: u8 = 0x80;
+const EXTENSION_LEN: usize = 8;
+const ETHERNET_PADDING: usize = 2;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Header {
+    /// Seconds, with 32 bits of fraction.
+    time: little_endian::U64,
+    kind: u8,
+    flags: u8,
+    record_len: big_endian::U16,
+    lost: big_endian::U16,
+    wire_len: big_endian::U16,
+}
+
+impl Header {
+    pub const LEN: usize = size_of::<Self>();
+
+    pub fn infiniband(time: Duration, captured_len: usize, wire_len: usize) -> Self {
+        Self {
+            time: (((time.as_nanos() << 32) / 1_000_000_000) as u64).into(),
+            kind: INFINIBAND,
+            flags: VARYING_LENGTH,
+            record_len: ((Self::LEN + captured_len) as u16).into(),
+            lost: 0.into(),
+            wire_len: (wire_len as u16).into(),
+        }
+    }
+}
+
+/// The packet in a record, if it may be RDMA, and its length on the wire.
+pub(super) fn unwrap(record: &[u8]) -> Option<(Start, &[u8], usize)> {
+    let (header, mut rest) = Header::read_from_prefix(record).ok()?;
+    let mut kind = header.kind;
+    while kind & EXTENDED != 0 {
+        (kind, rest) = (*rest.first()?, rest.get(EXTENSION_LEN..)?);
+    }
+    let (start, bytes) = match header.kind & !EXTENDED {
+        INFINIBAND => (Start::Lrh, rest),
+        2 | 11 | 16 | 20 => (Start::Ethernet, rest.get(ETHERNET_PADDING..)?),
+        22 | 23 => (Start::Ip, rest),
+        _ => return None,
+    };
+    let wire_len = usize::from(header.wire_len.get());
+    Some((start, &bytes[..wire_len.min(bytes.len())], wire_len))
+}

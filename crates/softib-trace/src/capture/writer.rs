@@ -1,0 +1,189 @@
+//! Writes a fabric's packets as pcapng, with its events as comments.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use pcap_file::DataLink;
+use pcap_file::pcapng::PcapNgWriter;
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
+};
+use pcap_file::pcapng::blocks::opt_common::CommonOption;
+use softib_proto::route::Frame;
+use softib_proto::time::Instant;
+use softib_wire::packet::{EtherType, Ethernet, Grh, Icrc, Link, Lrh, Network, Packet, Udp};
+use softib_wire::{Gid, Lid, Qpn};
+use zerocopy::IntoBytes;
+
+use super::erf;
+
+/// Output is handed on in pieces of about this size, each ending with a whole block.
+const BATCH_LEN: usize = 64 << 10;
+const MAX_COMMENT_LEN: usize = 2000;
+const MAX_COMMENTS: usize = 32;
+/// Of a frame that only carries comments: IEEE's number for local experiments.
+const NOTE_TYPE: EtherType = EtherType(0x88b5);
+
+/// A pcapng file being written.
+///
+/// The file only ever gets whole blocks, so it is readable whenever the writer is killed.
+pub struct Writer<W: Write> {
+    output: W,
+    blocks: PcapNgWriter<Vec<u8>>,
+    snap_len: usize,
+    epoch: Duration,
+    /// The latest packet, held back for the comments that follow it.
+    held: Option<EnhancedPacketBlock<'static>>,
+    /// Comments for the packet that is held, or else for the next one.
+    comments: Vec<String>,
+    comment_time: Instant,
+}
+
+impl<W: Write> Writer<W> {
+    /// Starts a file. `epoch` is the time since 1970 at which the fabric's clock read zero.
+    pub fn new(output: W, epoch: Duration, snap_len: Option<u32>) -> io::Result<Self> {
+        let mut writer = Self {
+            output,
+            blocks: PcapNgWriter::new(Vec::new()).map_err(io::Error::other)?,
+            snap_len: snap_len.map_or(usize::MAX, |len| len as usize),
+            epoch,
+            held: None,
+            comments: Vec::new(),
+            comment_time: Instant::default(),
+        };
+        writer.flush()?;
+        Ok(writer)
+    }
+
+    /// Adds a packet, with a wrong ICRC if `corrupt`.
+    pub fn frame(&mut self, time: Instant, frame: &Frame, corrupt: bool) -> io::Result<()> {
+        if self.held.is_some() {
+            self.release()?;
+        }
+        let packet = packet_of(frame);
+        let is_native = matches!(packet.link, Link::InfiniBand(_));
+        let (link_type, front) =
+            if is_native { (DataLink::ERF, erf::Header::LEN) } else { (DataLink::ETHERNET, 0) };
+        let mut data = vec![0; front + packet.wire_len()];
+        let len = packet.emit(&mut data[front..]).map_err(io::Error::other)?;
+        // This byte is in the ICRC whether or not a VCRC follows it.
+        data[front + len - Icrc::LEN] ^= u8::from(corrupt);
+        let (timestamp, captured_len) = (self.timestamp(time), len.min(self.snap_len));
+        if is_native {
+            data[..front]
+                .copy_from_slice(erf::Header::infiniband(timestamp, captured_len, len).as_bytes());
+        }
+        data.truncate(front + captured_len);
+        self.hold(link_type, timestamp, data, front + len)
+    }
+
+    /// Adds a comment to the packet before it, or if that has been flushed, to the one after it.
+    ///
+    /// With neither by the next flush, the comment gets a frame of its own.
+    pub fn comment(&mut self, time: Instant, mut text: String) -> io::Result<()> {
+        if self.comments.len() == MAX_COMMENTS {
+            self.release()?;
+        }
+        text.truncate(text.floor_char_boundary(MAX_COMMENT_LEN));
+        self.comments.push(text);
+        self.comment_time = time;
+        Ok(())
+    }
+
+    /// Writes out everything so far. Call it before going idle, and at the end.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.release()?;
+        self.hand_on()?;
+        self.output.flush()
+    }
+
+    fn timestamp(&self, time: Instant) -> Duration {
+        self.epoch + Duration::from_nanos(time.0)
+    }
+
+    fn hold(
+        &mut self,
+        link_type: DataLink,
+        timestamp: Duration,
+        data: Vec<u8>,
+        len: usize,
+    ) -> io::Result<()> {
+        let interfaces = self.blocks.interfaces();
+        let known = interfaces.iter().position(|interface| interface.linktype == link_type);
+        let interface_id = known.unwrap_or(interfaces.len()) as u32;
+        if known.is_none() {
+            let mut interface = InterfaceDescriptionBlock::new(link_type, 0);
+            interface.options = vec![
+                InterfaceDescriptionOption::IfName("softib".into()),
+                InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO),
+            ];
+            self.blocks.write_pcapng_block(interface).map_err(io::Error::other)?;
+        }
+        let (original_len, data, options) = (len as u32, data.into(), Vec::new());
+        self.held =
+            Some(EnhancedPacketBlock { interface_id, timestamp, original_len, data, options });
+        Ok(())
+    }
+
+    fn release(&mut self) -> io::Result<()> {
+        if self.held.is_none() && !self.comments.is_empty() {
+            let header = Ethernet { ether_type: NOTE_TYPE, ..Ethernet::default() }.to_bytes();
+            let note = [&header[..], b"softib event"].concat();
+            let len = note.len();
+            self.hold(DataLink::ETHERNET, self.timestamp(self.comment_time), note, len)?;
+        }
+        let Some(mut block) = self.held.take() else { return Ok(()) };
+        let comments = self.comments.drain(..).map(|text| CommonOption::Comment(text.into()));
+        block.options.extend(comments.map(EnhancedPacketOption::Common));
+        self.blocks.write_pcapng_block(block).map_err(io::Error::other)?;
+        if self.blocks.get_ref().len() >= BATCH_LEN { self.hand_on() } else { Ok(()) }
+    }
+
+    fn hand_on(&mut self) -> io::Result<()> {
+        let result = self.output.write_all(self.blocks.get_ref());
+        self.blocks.get_mut().clear();
+        result
+    }
+}
+
+fn packet_of(frame: &Frame) -> Packet<'_> {
+    let route = &frame.route;
+    let grh = route.global.map(|global| Grh {
+        traffic_class: global.traffic_class,
+        flow_label: global.flow_label,
+        hop_limit: global.hop_limit,
+        ..Grh::new(global.sgid, global.dgid)
+    });
+    let (link, network) = match grh {
+        Some(grh) if (route.slid, route.dlid) == (Lid(0), Lid(0)) => {
+            let (source, destination) = (mac_address(grh.sgid), mac_address(grh.dgid));
+            let ethernet = Ethernet { source, destination, ..Ethernet::default() };
+            let network = Network::roce_v2(grh, Udp::port_of_flow(grh.flow_label));
+            (Link::Ethernet(ethernet, [None; 2]), network)
+        }
+        _ => {
+            let is_management = frame.headers.bth.dest_qp == Qpn::SMI;
+            let lrh = Lrh {
+                virtual_lane: if is_management { Lrh::MANAGEMENT_LANE } else { 0 },
+                service_level: route.service_level,
+                dlid: route.dlid,
+                slid: route.slid,
+                ..Lrh::default()
+            };
+            (Link::InfiniBand(lrh), grh.map_or(Network::None, Network::Grh))
+        }
+    };
+    Packet::new(link, network, frame.headers, &frame.payload)
+}
+
+/// The fabric has no MAC addresses, so make one up from the IP address.
+fn mac_address(gid: Gid) -> [u8; 6] {
+    let [.., a, b, c, d] = gid.0;
+    match gid.to_ip() {
+        IpAddr::V4(ip) if ip.is_multicast() => [0x01, 0x00, 0x5e, b & 0x7f, c, d],
+        IpAddr::V6(ip) if ip.is_multicast() => [0x33, 0x33, a, b, c, d],
+        _ => [0x02, 0x00, a, b, c, d],
+    }
+}
