@@ -1,4 +1,7 @@
 //! Captures, explanations and reports.
 #![forbid(unsafe_code)]
 
+mod address;
 pub mod capture;
+pub mod decode;
+pub mod text;
