@@ -116,6 +116,7 @@ impl Fabric {
             self.forget_client(client);
             self.outputs.push_back(Output::Kill { client });
         }
+        self.lose_connections(node);
         self.lose_files(node);
         self.hosts.remove(&node);
     }

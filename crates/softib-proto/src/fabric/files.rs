@@ -47,11 +47,23 @@ impl Fabric {
     /// Call when the last descriptor of the file is closed.
     pub fn close_file(&mut self, now: Instant, file: FileId) {
         self.now = now;
-        match self.files.remove(&file).map(|file| file.kind) {
-            Some(FileKind::Umad(_) | FileKind::Issm(_)) => self.subnet.close_file(now, file),
-            Some(FileKind::RdmaCm | FileKind::Cm) | None => {}
+        let Some(&File { node, kind, .. }) = self.files.get(&file) else { return };
+        match kind {
+            FileKind::Umad(_) | FileKind::Issm(_) => self.subnet.close_file(now, file),
+            FileKind::RdmaCm | FileKind::Cm => {
+                self.with_cm(node, |cm, now, subnet| cm.close_file(now, file, subnet));
+            }
         }
+        self.files.remove(&file);
         self.settle();
+    }
+
+    pub(super) fn node_of_file(&self, file: FileId, kind: FileKind) -> Result<NodeId, Errno> {
+        self.files
+            .get(&file)
+            .filter(|file| file.kind == kind)
+            .map(|file| file.node)
+            .ok_or(Errno::EBADF)
     }
 
     /// Forgets a node's files without a word to its peers.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use softib_wire::{Gid, Qpn};
 
+use super::connections::Managers;
 use super::{AdapterFaults, ClientId, Fabric, Notice, Output, QPNS_PER_BLOCK};
 use crate::device::{DeviceId, NodeId, PortId};
 use crate::errno::Errno;
@@ -22,6 +23,7 @@ pub(super) struct Client {
 #[derive(Default)]
 pub(super) struct Host {
     pub clients: BTreeSet<ClientId>,
+    pub managers: Option<Box<Managers>>,
     blocks: BTreeMap<u32, ClientId>,
     last_block: u32,
     /// How often each client has attached to each group.
@@ -129,8 +131,11 @@ impl Fabric {
     pub(super) fn announce_device(&mut self, device: DeviceId) {
         let Some(node) = self.subnet.node_of(device) else { return };
         self.outputs.push_back(Output::NodeChanged(node));
-        let Some(host) = self.hosts.get(&node) else { return };
+        let Some(host) = self.hosts.get_mut(&node) else { return };
         let device = self.subnet.device(device);
+        if let Some(managers) = &mut host.managers {
+            managers.cm.update_device(device.clone());
+        }
         for &client in &host.clients {
             self.outputs
                 .push_back(Output::Notice { client, notice: Notice::Device(device.clone()) });

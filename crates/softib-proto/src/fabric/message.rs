@@ -1,15 +1,17 @@
 //! What programs ask of the fabric, and what it tells them.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 use softib_wire::{Gid, Qpn};
 
-use super::Status;
+use super::{Ends, Status};
 use crate::device::{Device, DeviceId, Node, NodeId, PortId};
 use crate::errno::Errno;
 use crate::event::{Event, Record};
 use crate::route::Frame;
 use crate::time::{Duration, Instant};
-use crate::umad;
+use crate::{cm, rdma_cm, umad};
 
 /// How many queue pair numbers a client reserves at once. A block starts at a multiple of this.
 pub const QPNS_PER_BLOCK: u32 = 256;
@@ -54,6 +56,15 @@ pub enum Request {
     Fault(String),
     /// Fails with the rule's errno if this call of the verb is to fail.
     CheckVerb(String),
+    /// Answered by [`Reply::RdmaCm`].
+    RdmaCm(FileId, rdma_cm::Request),
+    /// Answered by [`Reply::Cm`].
+    Cm(FileId, cm::Request),
+    /// Answered by [`Reply::Ends`].
+    ResolveAddress {
+        device: DeviceId,
+        destination: IpAddr,
+    },
     /// Answered by [`Reply::Umad`].
     Umad(FileId, umad::Request),
     /// Answered by [`Reply::Status`].
@@ -71,6 +82,9 @@ pub enum Reply {
     /// Why the rule was refused, if it was.
     Fault(Result<(), String>),
     Status(Box<Status>),
+    RdmaCm(rdma_cm::Reply),
+    Cm(cm::Reply),
+    Ends(Ends),
     Umad(umad::Reply),
 }
 

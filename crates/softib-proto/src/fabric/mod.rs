@@ -1,5 +1,6 @@
 //! The kernels and switches of a whole fabric, as one machine driven by typed requests.
 
+mod connections;
 mod event;
 mod faults;
 mod files;
@@ -8,8 +9,9 @@ mod message;
 mod relay;
 mod status;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+pub use connections::Ends;
 pub use event::Event;
 pub use message::{
     AdapterFaults, Answer, ClientId, CompletionDelay, FileId, FileKind, Notice, Output,
@@ -26,7 +28,7 @@ use crate::event::{Event as AnyEvent, Record};
 use crate::fault::{self, Injector, Places, Ports, Rule};
 use crate::route::Frame;
 use crate::subnet::{self, Subnet};
-use crate::time::Instant;
+use crate::time::{Duration, Instant};
 use crate::topology::Topology;
 
 /// How a fabric behaves, beyond its topology.
@@ -62,6 +64,7 @@ impl Default for Options {
 
 /// Something that waits for its time.
 enum Scheduled {
+    Departure(PortId, Frame),
     Flight(Flight),
     Rule(Rule, Places),
 }
@@ -75,6 +78,9 @@ pub struct Fabric {
     clients: BTreeMap<ClientId, Client>,
     next_client: u32,
     files: BTreeMap<FileId, File>,
+    cm_deadlines: BTreeSet<(Instant, NodeId)>,
+    /// How many nodes' connection managers have been made.
+    boots: u64,
     injector: Injector,
     /// The ports that rules have unplugged.
     unplugged: Ports,
@@ -83,6 +89,7 @@ pub struct Fabric {
     scheduled: u64,
     /// Packets that the fabric's own agents have sent.
     outgoing: VecDeque<(PortId, Frame)>,
+    agent_delay: Duration,
     epoch: u64,
     failures: BTreeMap<&'static str, u64>,
     outputs: VecDeque<Output>,
@@ -104,11 +111,14 @@ impl Fabric {
             clients: BTreeMap::new(),
             next_client: 0,
             files: BTreeMap::new(),
+            cm_deadlines: BTreeSet::new(),
+            boots: 0,
             injector: Injector::new(options.seed),
             unplugged: Ports::new(),
             schedule: BTreeMap::new(),
             scheduled: 0,
             outgoing: VecDeque::new(),
+            agent_delay: Duration::ZERO,
             epoch: 0,
             failures: BTreeMap::new(),
             outputs: VecDeque::new(),
@@ -120,6 +130,11 @@ impl Fabric {
         rules.iter().try_for_each(|rule| fabric.add_rule(rule))?;
         fabric.settle();
         Ok(fabric)
+    }
+
+    /// Makes management datagrams take this long to leave, for a clock that does not move by itself.
+    pub fn set_agent_delay(&mut self, delay: Duration) {
+        self.agent_delay = delay;
     }
 
     /// For finding nodes and ports.
@@ -154,6 +169,22 @@ impl Fabric {
             Request::Umad(file, request) => {
                 return self.handle_umad(file, request).map(Reply::Umad);
             }
+            Request::RdmaCm(file, request) => {
+                let node = self.node_of_file(file, FileKind::RdmaCm)?;
+                let reply = self
+                    .with_cm(node, |cm, now, subnet| cm.handle_request(now, file, request, subnet));
+                return reply.map(Reply::RdmaCm);
+            }
+            Request::Cm(file, request) => {
+                let node = self.node_of_file(file, FileKind::Cm)?;
+                let reply = self.with_cm(node, |cm, now, subnet| {
+                    cm.handle_cm_request(now, file, request, subnet)
+                });
+                return reply.map(Reply::Cm);
+            }
+            Request::ResolveAddress { device, destination } => {
+                return self.resolve_address(node, device, destination).map(Reply::Ends);
+            }
             Request::Open { file, kind } => self.open_file(client, node, file, kind)?,
             Request::AttachMulticast { device, group } => {
                 self.attach_multicast(client, node, device, group)?;
@@ -176,12 +207,14 @@ impl Fabric {
 
     pub fn poll_timeout(&self) -> Option<Instant> {
         let scheduled = self.schedule.first_key_value().map(|(&(time, _), _)| time);
-        [scheduled, self.subnet.poll_timeout()].into_iter().flatten().min()
+        let cm = self.cm_deadlines.first().map(|&(time, _)| time);
+        [scheduled, cm, self.subnet.poll_timeout()].into_iter().flatten().min()
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
         self.now = now;
         self.run_schedule();
+        self.run_cm_timers();
         if self.subnet.poll_timeout().is_some_and(|deadline| deadline <= now) {
             self.subnet.handle_timeout(now);
         }
@@ -202,6 +235,7 @@ impl Fabric {
             self.schedule.first_entry().filter(|entry| entry.key().0 <= self.now)
         {
             match entry.remove() {
+                Scheduled::Departure(from, frame) => self.send(from, frame),
                 Scheduled::Flight(flight) => self.land(flight),
                 Scheduled::Rule(rule, places) => self.apply_rule(rule, places),
             }
@@ -214,7 +248,10 @@ impl Fabric {
             if let Some(output) = self.subnet.poll_output() {
                 self.handle_subnet_output(output);
             } else if let Some((from, frame)) = self.outgoing.pop_front() {
-                self.send(from, frame);
+                match self.agent_delay {
+                    Duration::ZERO => self.send(from, frame),
+                    delay => self.schedule(self.now + delay, Scheduled::Departure(from, frame)),
+                }
             } else {
                 return;
             }
@@ -229,7 +266,9 @@ impl Fabric {
             subnet::Output::Readable(file, readable) => {
                 self.outputs.push_back(Output::Readable { file, readable });
             }
-            subnet::Output::Answer { .. } => {}
+            subnet::Output::Answer { node, query, answer } => {
+                self.with_cm(node, |cm, now, subnet| cm.handle_answer(now, query, answer, subnet));
+            }
             subnet::Output::Event(node, event) => self.record(node, None, event),
         }
     }

@@ -166,7 +166,11 @@ impl Fabric {
             let (port, length) = (self.subnet.port_name(port), frame.payload.len() as u32);
             let opcode = frame.headers.bth.opcode;
             self.record(node, None, Event::NotManagement { port, opcode, length });
-        } else if class == Ok(mad::Class::COMMUNICATION) && frame.headers.bth.dest_qp == Qpn::GSI {
+        } else if let Some(node) = node
+            && class == Ok(mad::Class::COMMUNICATION)
+            && frame.headers.bth.dest_qp == Qpn::GSI
+        {
+            self.with_cm(node, |cm, now, _| cm.handle_frame(now, port, &frame));
         } else {
             self.subnet.handle_mad(self.now, port, frame);
         }

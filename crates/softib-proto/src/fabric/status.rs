@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Fabric;
 use crate::device::{Node, NodeId};
+use crate::rdma_cm::{Connected, Listening, NodeCm};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -95,11 +96,29 @@ impl Fabric {
             }
         });
         let clients = self.hosts.get(&id).into_iter().flat_map(|host| &host.clients);
+        let cm = self
+            .hosts
+            .get(&id)
+            .and_then(|host| host.managers.as_ref())
+            .map(|managers| &managers.cm);
+        let owner = |file| self.label(self.files.get(&file).map(|file| file.client));
+        let listeners =
+            cm.into_iter().flat_map(NodeCm::listeners).map(|Listening { file, address, port }| {
+                ListenerStatus { address, port, process: owner(file) }
+            });
+        let connections = cm.into_iter().flat_map(NodeCm::connections).map(
+            |Connected { file, local, peer, state }| ConnectionStatus {
+                local,
+                peer,
+                state,
+                process: owner(file),
+            },
+        );
         NodeStatus {
             processes: clients.filter_map(|client| self.label(Some(*client))).collect(),
             counters: counters.collect(),
-            listeners: Vec::new(),
-            connections: Vec::new(),
+            listeners: listeners.collect(),
+            connections: connections.collect(),
             queue_pairs: Vec::new(),
             node,
         }
