@@ -156,7 +156,7 @@ impl Network {
     /// The first key of `from` that `to` admits, or failing that its very first.
     pub fn shared_key(&self, from: PortId, to: PortId) -> PKey {
         let keys = &self[from].pkeys;
-        let shared = keys.iter().find(|&&key| self[to].admitting_key(key).is_some());
+        let shared = keys.iter().find(|&&key| self[to].admits(key));
         shared.or(keys.first()).copied().unwrap_or(PKey::DEFAULT)
     }
 }

@@ -58,7 +58,7 @@ impl Network {
         let (pkey, qkey) =
             (frame.headers.bth.pkey, frame.headers.deth.map_or(QKey::GSI, |deth| deth.qkey));
         let names = || (self.port_name(from), self.port_name(at));
-        if entry.admitting_key(pkey).is_none() {
+        if !entry.admits(pkey) {
             let ((from, port), held) = (names(), entry.pkeys.clone());
             return Err((Violation::PKey, Event::BadPKey { from, port, sent: pkey, held }));
         }

@@ -24,6 +24,17 @@ pub struct Traffic {
     pub multicast_packets: u64,
 }
 
+impl Counters {
+    pub(super) fn add(&mut self, more: &Self) {
+        self.transmitted.add(&more.transmitted);
+        self.received.add(&more.received);
+        self.link_downed = self.link_downed.saturating_add(more.link_downed);
+        self.switch_relay_errors =
+            self.switch_relay_errors.saturating_add(more.switch_relay_errors);
+        self.transmit_discards = self.transmit_discards.saturating_add(more.transmit_discards);
+    }
+}
+
 impl Traffic {
     pub(super) fn add(&mut self, more: &Self) {
         self.bytes = self.bytes.saturating_add(more.bytes);

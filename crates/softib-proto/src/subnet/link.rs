@@ -1,11 +1,13 @@
 //! Links going up and down.
 
 use softib_wire::Gid;
+use softib_wire::mad::smp::PortInfo;
 
 use super::Event;
 use super::network::Network;
 use super::port::physical;
 use crate::device::{PortId, PortState};
+use crate::topology::Rate;
 
 impl Network {
     /// Plugs in or pulls this end of the port's cable.
@@ -45,11 +47,17 @@ impl Network {
             return false;
         }
         let (state, physical_state) = match entry.info.port_physical_state {
-            _ if up && entry.is_roce() => (PortState::Active, physical::LINK_UP),
+            _ if up && (entry.is_roce() || port.number == 0) => {
+                (PortState::Active, physical::LINK_UP)
+            }
             _ if up => (PortState::Init, physical::LINK_UP),
             physical::DISABLED => (PortState::Down, physical::DISABLED),
             _ => (PortState::Down, physical::POLLING),
         };
+        if let Some(peer) = entry.spec.peer.filter(|_| up) {
+            let rate = negotiate(&entry.info, &self[peer].info);
+            self[port].set_rate(rate);
+        }
         self[port].info.port_physical_state = physical_state;
         self.set_state(port, state);
         true
@@ -78,6 +86,14 @@ impl Network {
         self.changed_links.push(port);
         self.report(port, Event::LinkChanged { port: self.port_name(port), up });
     }
+}
+
+fn negotiate(one: &PortInfo, other: &PortInfo) -> Rate {
+    Rate::best(
+        one.link_width_enabled & other.link_width_enabled,
+        one.link_speed_enabled & other.link_speed_enabled,
+        one.link_speed_ext_enabled & other.link_speed_ext_enabled,
+    )
 }
 
 /// Moves every GID but the first to a free index, as Linux does when the old entries are still in use.

@@ -1,34 +1,42 @@
 //! Ports, links and switches, with their management agents.
 
 mod addresses;
+mod administrator;
+mod agent;
 mod carry;
 mod counters;
 mod event;
+mod files;
 mod forward;
 mod link;
 mod lookup;
+mod management;
 mod manager;
 mod network;
 mod port;
 mod queries;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use softib_wire::{Gid, Qpn};
 
 use crate::device::{DeviceId, NodeId, PortId};
-use crate::errno::Errno;
 use crate::fabric::FileId;
 use crate::route::{Frame, Route};
 use crate::time::Instant;
 use crate::topology::Topology;
 use crate::umad;
 pub use addresses::{Neighbor, ip_group};
+use administrator::Services;
+use agent::Traps;
 pub use counters::{Counters, Traffic};
 pub use event::{Event, Loss, Refusal, Unresolved};
 use forward::Lane;
 pub use forward::{Hop, Way};
 use manager::BuiltIn;
 use network::Network;
+pub(crate) use port::admitting_key;
 use queries::Queries;
 pub use queries::{Answer, Group, Join, Path, PathQuery, QueryId};
 
@@ -71,7 +79,13 @@ pub enum Output {
 pub struct Subnet {
     network: Network,
     manager: Option<BuiltIn>,
+    services: Services,
+    /// Only for a real manager: the built-in one sees the ports themselves.
+    traps: Traps,
     queries: Queries,
+    transactions: umad::Transactions,
+    umad_files: BTreeMap<FileId, umad::File>,
+    issm_files: BTreeMap<FileId, PortId>,
 }
 
 impl Subnet {
@@ -81,7 +95,19 @@ impl Subnet {
             (manager == Manager::BuiltIn).then(|| BuiltIn::start(&mut network, topology.settings));
         // Nobody has seen an earlier state.
         while network.poll_output().is_some() {}
-        Self { network, manager, queries: Queries::default() }
+        let (services, traps, queries, transactions, umad_files, issm_files) = Default::default();
+        let mut subnet = Self {
+            network,
+            manager,
+            services,
+            traps,
+            queries,
+            transactions,
+            umad_files,
+            issm_files,
+        };
+        subnet.seat_administrators();
+        subnet
     }
 
     /// Where data with this route would go.
@@ -105,13 +131,24 @@ impl Subnet {
         if let (Qpn::GSI, &[at]) = (frame.headers.bth.dest_qp, &way.to[..])
             && let Err((violation, event)) = self.network.check_keys(from, at, frame)
         {
-            self.count_violation(now, at, violation);
+            self.violated(now, at, violation, Some(frame));
             return Err(event);
         }
         Ok(way)
     }
 
-    pub fn count_violation(&mut self, _now: Instant, port: PortId, violation: Violation) {
+    /// Counts a packet that an adapter's own queue pair refused.
+    pub fn count_violation(&mut self, now: Instant, port: PortId, violation: Violation) {
+        self.violated(now, port, violation, None);
+    }
+
+    fn violated(
+        &mut self,
+        now: Instant,
+        port: PortId,
+        violation: Violation,
+        packet: Option<&Frame>,
+    ) {
         if !self.has_port(port) {
             return;
         }
@@ -123,12 +160,16 @@ impl Subnet {
         };
         *counter = counter.saturating_add(1);
         self.network.mark_changed(port);
+        if self.manager.is_none() {
+            self.traps.bad_key(now, &mut self.network, port, violation, packet);
+        }
     }
 
     /// Plugs in or pulls this end of the port's cable. The link is up while both ends are in.
-    pub fn set_link(&mut self, _now: Instant, port: PortId, up: bool) {
+    pub fn set_link(&mut self, now: Instant, port: PortId, up: bool) {
         if self.has_port(port) {
             self.network.set_plugged(port, up);
+            self.run(now);
         }
     }
 
@@ -143,34 +184,14 @@ impl Subnet {
         self.network.listeners.remove(&(group, port));
     }
 
-    /// Takes a datagram for queue pair 0 or 1 that is not the connection manager's.
-    pub fn handle_mad(&mut self, _now: Instant, _at: PortId, _frame: Frame) {}
-
-    pub fn open_file(
-        &mut self,
-        _now: Instant,
-        _file: FileId,
-        _node: NodeId,
-        _kind: umad::Kind,
-    ) -> Result<(), Errno> {
-        Err(Errno::ENODEV)
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.traps.handle_timeout(now, &mut self.network);
+        self.transactions.handle_timeout(now);
+        self.run(now);
     }
-
-    pub fn handle_umad(
-        &mut self,
-        _now: Instant,
-        _file: FileId,
-        _request: umad::Request,
-    ) -> Result<umad::Reply, Errno> {
-        Err(Errno::EBADF)
-    }
-
-    pub fn close_file(&mut self, _now: Instant, _file: FileId) {}
-
-    pub fn handle_timeout(&mut self, _now: Instant) {}
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        None
+        self.traps.poll_timeout().into_iter().chain(self.transactions.poll_timeout()).min()
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
@@ -180,8 +201,8 @@ impl Subnet {
 
     /// Lets the built-in manager react to changed links: once, however many they are.
     fn settle(&mut self) {
-        if !std::mem::take(&mut self.network.changed_links).is_empty()
-            && let Some(manager) = &self.manager
+        if let Some(manager) = &self.manager
+            && !std::mem::take(&mut self.network.changed_links).is_empty()
         {
             manager.sweep(&mut self.network);
         }

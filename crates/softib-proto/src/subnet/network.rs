@@ -59,19 +59,9 @@ pub(super) struct Network {
 }
 
 impl Element {
-    fn new(spec: &DeviceSpec, topology: &Topology) -> Self {
+    fn new(spec: &DeviceSpec) -> Self {
         let is_switch = spec.host.is_none();
-        let ports = spec.ports.iter().map(|port| {
-            let far_rate = port.peer.map(|peer| {
-                let device = &topology.devices[peer.device.0 as usize];
-                device.ports[usize::from(peer.number - device.first_port())].rate
-            });
-            PortEntry::new(
-                port.clone(),
-                far_rate.map_or(port.rate, |far| port.rate.negotiated(far)),
-                is_switch,
-            )
-        });
+        let ports = spec.ports.iter().map(|port| PortEntry::new(port.clone(), is_switch));
         let switch = is_switch.then(|| {
             let info = SwitchInfo {
                 linear_fdb_cap: Lid::FIRST_MULTICAST.0,
@@ -116,7 +106,7 @@ impl Network {
             .zip(0..)
             .filter_map(|(name, id)| Some((name.clone()?, NodeId(id))));
         let mut network = Self {
-            elements: topology.devices.iter().map(|spec| Element::new(spec, topology)).collect(),
+            elements: topology.devices.iter().map(Element::new).collect(),
             hosts: hosts.collect(),
             ethernets: topology.networks.clone(),
             listeners: BTreeSet::new(),

@@ -7,7 +7,8 @@ use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 
 use super::Counters;
 use crate::device::{LinkLayer, Port, PortId, PortState};
-use crate::topology::{PKEY_TABLE_LEN, PortSpec, Rate, Speed};
+use crate::time::Instant;
+use crate::topology::{PKEY_TABLE_LEN, PortSpec, Rate};
 
 /// The entries of an InfiniBand port's GID table: one block of GUIDInfo.
 pub(super) const GUID_TABLE_LEN: usize = 8;
@@ -28,7 +29,7 @@ pub(super) mod physical {
 pub(super) struct PortEntry {
     pub spec: PortSpec,
     pub info: PortInfo,
-    /// What the link runs at: the lower of its ends' rates.
+    /// What the link runs at: the best that both ends allow.
     pub rate: Rate,
     /// The same for all ports that cables join: they form one subnet.
     pub island: PortId,
@@ -42,24 +43,22 @@ pub(super) struct PortEntry {
     pub lane_maps: BTreeMap<u8, SlToVlTable>,
     /// By block.
     pub arbitration: BTreeMap<u8, VlArbitrationTable>,
+    /// Runs from a wrong M_Key until the right one is seen.
+    pub m_key_lease_end: Option<Instant>,
     pub counters: Counters,
 }
 
 impl PortEntry {
     /// The port as it is at power-on, before its link trains.
-    pub fn new(spec: PortSpec, rate: Rate, is_switch: bool) -> Self {
-        let own = spec.rate;
-        let mask_if = |condition: bool, bits| if condition { bits } else { 0 };
-        let capability_mask2 = mask_if(own.lanes == 2, WIDTH_2X)
-            | mask_if(own.speed >= Speed::Hdr, SPEED_HDR)
-            | mask_if(own.speed >= Speed::Ndr, SPEED_NDR);
-        let widths = 1 | own.width_code() | rate.width_code();
-        let speeds = own.speed_code() * 2 - 1;
-        let extended_speeds = (own.extended_speed_code() * 2).saturating_sub(1);
+    pub fn new(spec: PortSpec, is_switch: bool) -> Self {
+        let rate = spec.rate;
+        let widths = rate.supported_widths();
+        let speeds = rate.speed_code() * 2 - 1;
+        let extended_speeds = (rate.extended_speed_code() * 2).saturating_sub(1);
         let info = PortInfo {
             gid_prefix: Gid::DEFAULT_PREFIX,
             capability_mask: capabilities(&spec, is_switch),
-            capability_mask2,
+            capability_mask2: WIDTH_2X | SPEED_HDR | SPEED_NDR,
             link_width_supported: widths,
             link_width_enabled: widths,
             link_width_active: rate.width_code(),
@@ -92,6 +91,7 @@ impl PortEntry {
             alias_guids: Vec::new(),
             lane_maps: BTreeMap::new(),
             arbitration: BTreeMap::new(),
+            m_key_lease_end: None,
             counters: Counters::default(),
         }
     }
@@ -127,10 +127,15 @@ impl PortEntry {
         self.info.lid.is_unicast() && lid.0 >> self.info.lmc == self.info.lid.0 >> self.info.lmc
     }
 
-    /// The index of the key that admits a packet carrying `key`. A full member's is preferred.
-    pub fn admitting_key(&self, key: PKey) -> Option<usize> {
-        let matching = self.pkeys.iter().enumerate().filter(|(_, held)| held.matches(key));
-        matching.min_by_key(|(_, held)| !held.is_full_member()).map(|(index, _)| index)
+    pub fn admits(&self, key: PKey) -> bool {
+        admitting_key(&self.pkeys, key).is_some()
+    }
+
+    pub fn set_rate(&mut self, rate: Rate) {
+        self.rate = rate;
+        self.info.link_width_active = rate.width_code();
+        self.info.link_speed_active = rate.speed_code();
+        self.info.link_speed_ext_active = rate.extended_speed_code();
     }
 
     pub fn snapshot(&self, id: PortId) -> Port {
@@ -172,6 +177,12 @@ impl PortEntry {
             addresses: self.spec.addresses.clone(),
         }
     }
+}
+
+/// The index of the key that admits a packet carrying `key`. A full member's is preferred.
+pub(crate) fn admitting_key(table: &[PKey], key: PKey) -> Option<usize> {
+    let matching = table.iter().enumerate().filter(|(_, held)| held.matches(key));
+    matching.min_by_key(|(_, held)| !held.is_full_member()).map(|(index, _)| index)
 }
 
 pub(super) fn port_state(code: u8) -> Option<PortState> {

@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use softib_wire::mad::Layout;
-use softib_wire::mad::sa::{McMemberRecord, PathRecord};
-use softib_wire::{Gid, Lid, Mtu, PKey, QKey, ServiceId};
+use softib_wire::mad::sa::{self, McMemberRecord, PathRecord};
+use softib_wire::mad::{Attribute, Class, Header, Layout, Method, Status};
+use softib_wire::{Gid, Lid, Mtu, PKey, QKey, Qpn, ServiceId};
 
 use super::manager::PACKET_LIFE;
-use super::{Event, Output, Refusal, Subnet};
+use super::{Event, Output, Refusal, Subnet, admitting_key};
 use crate::device::{PortId, PortState};
 use crate::errno::Errno;
 use crate::route::{GlobalRoute, Route};
-use crate::time::Instant;
+use crate::time::{Duration, Instant};
 use crate::topology::rate_code;
+use crate::umad::{Datagram, Owner, Patience, Registration};
 
 /// Linux's default time to live.
 const ROCE_HOP_LIMIT: u8 = 64;
+const PATIENCE: Patience = Patience { timeout: Duration::from_secs(2), retries: 3 };
 const FULL_MEMBER: u8 = 1;
 const SEND_ONLY_FULL_MEMBER: u8 = 8;
 
@@ -70,8 +72,15 @@ pub struct Group {
 #[derive(Default)]
 pub(super) struct Queries {
     last: QueryId,
+    /// What a real administrator has yet to answer.
+    asked: BTreeMap<QueryId, (PortId, Question)>,
     /// How often each port has joined each group, with each join state.
     memberships: BTreeMap<(PortId, Gid, u8), u32>,
+}
+
+enum Question {
+    Path { dgid: Gid },
+    Join(McMemberRecord),
 }
 
 impl Queries {
@@ -83,7 +92,7 @@ impl Queries {
 
 impl Subnet {
     /// Asks for a path. The answer comes as an [`Output::Answer`].
-    pub fn query_path(&mut self, _now: Instant, port: PortId, query: PathQuery) -> QueryId {
+    pub fn query_path(&mut self, now: Instant, port: PortId, query: PathQuery) -> QueryId {
         self.settle();
         let id = self.queries.next_id();
         let (network, entry) = (&self.network, &self.network[port]);
@@ -115,6 +124,14 @@ impl Subnet {
                 && (owner != Some(port) || self.manager.is_none()) =>
             {
                 Err(Refusal::PortNotActive { state: entry.state() })
+            }
+            _ if self.manager.is_none() => {
+                let fields = ["service_id", "dgid", "sgid", "reversible", "num_paths", "pkey"];
+                // The service ID's second half has the bit after its first.
+                let mask = PathRecord::mask(&fields) | PathRecord::mask(&["service_id"]) << 1;
+                self.queries.asked.insert(id, (port, Question::Path { dgid }));
+                self.ask(now, id, port, Method::GET, &request, mask);
+                return id;
             }
             Some(owner) => network.path(port, owner, network[owner].info.lid, Some(pkey)),
             None => Err(Refusal::UnknownGid),
@@ -153,7 +170,7 @@ impl Subnet {
     }
 
     /// Joins a group, creating it if need be. The answer comes as an [`Output::Answer`].
-    pub fn join(&mut self, _now: Instant, port: PortId, join: Join) -> QueryId {
+    pub fn join(&mut self, now: Instant, port: PortId, join: Join) -> QueryId {
         self.settle();
         let id = self.queries.next_id();
         let entry = &self.network[port];
@@ -182,7 +199,11 @@ impl Subnet {
                 Ok(McMemberRecord { hop_limit: ROCE_HOP_LIMIT, mtu, rate, ..request })
             }
             Some(manager) => manager.join(&mut self.network, port, &request, mask),
-            None => Err(Refusal::NoAnswer { lid: entry.info.master_sm_lid }),
+            None => {
+                self.queries.asked.insert(id, (port, Question::Join(request)));
+                self.ask(now, id, port, Method::SET, &request, mask);
+                return id;
+            }
         };
         self.finish_join(id, port, &request, joined);
         id
@@ -230,7 +251,7 @@ impl Subnet {
     }
 
     /// Undoes one successful [`Subnet::join`]. The port stays a member until the last is undone.
-    pub fn leave(&mut self, _now: Instant, port: PortId, mgid: Gid, send_only: bool) {
+    pub fn leave(&mut self, now: Instant, port: PortId, mgid: Gid, send_only: bool) {
         let request = self.membership(port, mgid, send_only);
         let key = (port, mgid, request.join_state);
         let Some(count) = self.queries.memberships.remove(&key) else { return };
@@ -239,6 +260,67 @@ impl Subnet {
         } else if let Some(manager) = &mut self.manager {
             // It fails only if a program has already left through the administrator, or on RoCE.
             let _ = manager.leave(&mut self.network, port, &request);
+        } else if !self.network[port].is_roce() {
+            let (id, mask) =
+                (self.queries.next_id(), McMemberRecord::mask(&["mgid", "port_gid", "join_state"]));
+            self.ask(now, id, port, Method::DELETE, &request, mask);
+        }
+    }
+
+    /// Sends a request to the real administrator.
+    fn ask<T: Attribute>(
+        &mut self,
+        now: Instant,
+        id: QueryId,
+        port: PortId,
+        method: Method,
+        record: &T,
+        component_mask: u64,
+    ) {
+        let entry = &self.network[port];
+        let route = Route {
+            slid: entry.info.lid,
+            dlid: entry.info.master_sm_lid,
+            service_level: entry.info.master_sm_sl,
+            global: None,
+        };
+        let pkey = admitting_key(&entry.pkeys, PKey::DEFAULT)
+            .map_or(PKey::DEFAULT, |index| entry.pkeys[index]);
+        let header = Header::new(Class::SUBNET_ADMINISTRATION, sa::CLASS_VERSION, method, T::ID);
+        let mut request =
+            Datagram::new(route, pkey, &Header { transaction_id: id.0.into(), ..header });
+        request.put(sa::HEADER_OFFSET, &sa::Header { component_mask, ..sa::Header::default() });
+        request.put(sa::DATA_OFFSET, record);
+        let sender = Registration { qpn: Qpn::GSI, ..Registration::default() };
+        let known = self.transactions.agent_of(port, Owner::Queries);
+        let agent =
+            known.map_or_else(|| self.transactions.register(port, sender, Owner::Queries), Ok);
+        if agent
+            .and_then(|agent| self.transactions.send(now, agent, request.clone(), PATIENCE))
+            .is_err()
+        {
+            self.handle_answer(&request, true);
+        }
+        self.run(now);
+    }
+
+    /// Takes the real administrator's response, or the request that it did not answer.
+    pub(super) fn handle_answer(&mut self, message: &Datagram, timed_out: bool) {
+        let header = message.header();
+        let id = QueryId(header.transaction_id as u32);
+        let outcome = match header.status {
+            _ if timed_out => Err(Refusal::NoAnswer { lid: message.route.dlid }),
+            Status::OK => Ok(()),
+            status => Err(Refusal::Status { status }),
+        };
+        match self.queries.asked.remove(&id) {
+            Some((port, Question::Path { dgid })) => {
+                self.finish_path(id, port, dgid, outcome.map(|()| message.get(sa::DATA_OFFSET)))
+            }
+            Some((port, Question::Join(request))) => {
+                self.finish_join(id, port, &request, outcome.map(|()| message.get(sa::DATA_OFFSET)))
+            }
+            None => {}
         }
     }
 

@@ -62,10 +62,31 @@ impl Default for Rate {
 }
 
 impl Rate {
-    /// What a link between two such ports runs at.
-    #[must_use]
-    pub fn negotiated(self, other: Self) -> Self {
-        Self { lanes: self.lanes.min(other.lanes), speed: self.speed.min(other.speed) }
+    /// The best that these masks of PortInfo allow. Every port can do 1xSDR.
+    pub fn best(widths: u8, speeds: u8, extended_speeds: u8) -> Self {
+        let lanes = WIDTHS
+            .iter()
+            .enumerate()
+            .filter(|(bit, _)| widths >> bit & 1 != 0)
+            .map(|(_, &lanes)| lanes);
+        let mask = u16::from(speeds & 0b111) | u16::from(extended_speeds) << Speed::Fdr as u8;
+        let speeds = SPEED_NAMES
+            .iter()
+            .map(|&(_, speed)| speed)
+            .filter(|&speed| mask >> speed as u8 & 1 != 0);
+        Self { lanes: lanes.max().unwrap_or(1), speed: speeds.max().unwrap_or(Speed::Sdr) }
+    }
+
+    /// The mask of the widths that a port of this rate can run at. 2x came with HDR.
+    pub fn supported_widths(self) -> u8 {
+        let is_supported = |&lanes: &u8| {
+            lanes == self.lanes || lanes < self.lanes && (lanes != 2 || self.speed >= Speed::Hdr)
+        };
+        WIDTHS
+            .into_iter()
+            .filter(is_supported)
+            .map(|lanes| Self { lanes, ..self }.width_code())
+            .sum()
     }
 
     pub fn megabits(self) -> u32 {

@@ -6,11 +6,12 @@ mod routing;
 
 use std::collections::BTreeMap;
 
-use softib_wire::Gid;
-use softib_wire::mad::smp::capability;
+use softib_wire::mad::smp::{SmInfo, capability};
+use softib_wire::{Gid, PKey};
 
 use super::network::Network;
 use crate::device::{PortId, PortState};
+use crate::time::Instant;
 use crate::topology::Settings;
 use groups::Group;
 
@@ -23,6 +24,21 @@ pub(super) struct BuiltIn {
     seats: BTreeMap<PortId, PortId>,
     /// By island and MGID.
     groups: BTreeMap<(PortId, Gid), Group>,
+}
+
+impl Network {
+    /// What the built-in manager at `seat` says of itself. Its priority keeps any other on standby.
+    pub fn sm_info(&self, now: Instant, seat: PortId) -> SmInfo {
+        const MASTER: u8 = 3;
+        let activity_count = (now - Instant(0)).as_millis() as u32;
+        SmInfo {
+            guid: self[seat].spec.guid,
+            sm_key: 0,
+            activity_count,
+            priority: 15,
+            state: MASTER,
+        }
+    }
 }
 
 impl BuiltIn {
@@ -69,8 +85,8 @@ impl BuiltIn {
         let master_sm_lid = network[seat].spec.lid;
         let entry = &mut network[port];
         entry.pkeys.clone_from(&entry.spec.pkeys);
-        if port == seat && entry.admitting_key(softib_wire::PKey(0x7fff)).is_none() {
-            entry.pkeys.push(softib_wire::PKey::DEFAULT);
+        if port == seat && !entry.admits(PKey(PKey::DEFAULT.partition())) {
+            entry.pkeys.push(PKey::DEFAULT);
         }
         entry.info.master_sm_lid = master_sm_lid;
         entry.info.gid_prefix = self.settings.prefix;

@@ -26,11 +26,7 @@ impl Network {
             return Err(Refusal::Unreachable { owner, at, loss: lost.loss });
         }
         let wanted = |key: &&PKey| pkey.is_none_or(|wanted| wanted.partition() == key.partition());
-        let shared = source
-            .pkeys
-            .iter()
-            .filter(wanted)
-            .find(|&&key| destination.admitting_key(key).is_some());
+        let shared = source.pkeys.iter().filter(wanted).find(|&&key| destination.admits(key));
         let shared = shared.ok_or_else(|| Refusal::NoSharedPartition {
             owner: self.port_name(to),
             own: source.pkeys.clone(),
