@@ -26,6 +26,12 @@ pub struct Fault;
 pub trait Inbound {
     /// Copies `to.length` bytes of the payload, from `skip` on. The same bytes may be asked for again.
     fn place(&mut self, skip: u32, to: Span) -> Result<(), Fault>;
+
+    /// The payload, if it is eight bytes, so that an atomic write can store it whole.
+    /// Memory that no other thread reads can do without.
+    fn word(&mut self) -> Option<[u8; 8]> {
+        None
+    }
 }
 
 /// A packet, or a run of packets, without its payload.

@@ -1,0 +1,212 @@
+//! The engine's inputs and outputs: packets, time, notifications and events. Its verbs are in `verbs/`.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
+use softib_wire::{Gid, Lid, Qpn};
+
+use super::qp::Qp;
+use super::resources::Resources;
+use super::schedule::{Timer, Turn};
+use super::{
+    Arrival, AsyncKind, Discard, Element, Endpoint, Event, Inbound, Link, Notification, QpId,
+    QpState,
+};
+use crate::device::{Device, DeviceId};
+use crate::time::{Duration, Instant};
+
+/// One program's share of its node's adapters.
+#[derive(Debug)]
+pub struct Engine {
+    pub(super) qps: SlotMap<QpId, Qp>,
+    pub(super) by_qpn: FxHashMap<Qpn, QpId>,
+    pub(super) groups: BTreeMap<(DeviceId, Gid), Vec<(QpId, Lid)>>,
+    pub(super) resources: Resources,
+}
+
+impl Engine {
+    /// Keys are drawn from `seed`, so it must be secret wherever peers are not trusted.
+    pub fn new(devices: Vec<Device>, seed: u64) -> Self {
+        Self {
+            qps: SlotMap::default(),
+            by_qpn: FxHashMap::default(),
+            groups: BTreeMap::new(),
+            resources: Resources::new(devices, seed),
+        }
+    }
+
+    /// Poisons what the specification leaves undefined, and reports what only works by luck.
+    pub fn set_strict(&mut self, is_strict: bool) {
+        self.resources.is_strict = is_strict;
+    }
+
+    /// Holds each completion back for `by` and a random part of `jitter`.
+    pub fn delay_completions(&mut self, by: Duration, jitter: Duration) {
+        let delay = &mut self.resources.delay;
+        (delay.by, delay.jitter) = (by, jitter.min(Duration::from_nanos(u64::MAX)));
+        delay.is_active = !(by.is_zero() && jitter.is_zero());
+    }
+
+    /// Ends every device: all work is flushed, and nothing new can be made.
+    pub fn fail(&mut self, now: Instant) {
+        if std::mem::replace(&mut self.resources.has_failed, true) {
+            return;
+        }
+        self.resources.now = now;
+        for device in self.devices().map(|device| device.id).collect::<Vec<_>>() {
+            self.resources.raise(device, AsyncKind::DeviceFatal, Element::Device);
+        }
+        for qp in self.qps.values_mut() {
+            qp.enter_error(&mut self.resources);
+            qp.responder.replies = Default::default();
+        }
+        self.stop_overrun_qps();
+    }
+
+    /// Takes in a packet or a run. Its ACK leaves with the next [`transmit`](Self::transmit), so
+    /// that one ACK can cover a whole batch.
+    #[inline]
+    pub fn handle_packet(
+        &mut self,
+        now: Instant,
+        arrival: Arrival<'_>,
+        payload: &mut impl Inbound,
+        link: &mut impl Link,
+    ) {
+        self.resources.now = now;
+        let qpn = arrival.headers.bth.dest_qp;
+        let qp = self.by_qpn.get(&qpn).and_then(|&id| self.qps.get_mut(id));
+        let handled = match qp {
+            _ if arrival.headers.bth.version != 0 => Err(Discard::Malformed),
+            Some(qp) => qp.handle_packet(&arrival, payload, &mut self.resources, link),
+            None if qpn == Qpn::MULTICAST => self.handle_multicast(&arrival, payload, link),
+            None => Err(Discard::NoQp),
+        };
+        if let Err(discard) = handled {
+            self.resources.report(dropped(&arrival, qpn, discard));
+        }
+        self.stop_overrun_qps();
+    }
+
+    fn handle_multicast(
+        &mut self,
+        arrival: &Arrival<'_>,
+        payload: &mut impl Inbound,
+        link: &mut impl Link,
+    ) -> Result<(), Discard> {
+        let group = arrival.route.global.ok_or(Discard::Malformed)?.dgid;
+        let members = self.groups.get(&(arrival.port.device, group));
+        for &(id, _) in members.ok_or(Discard::NoMember { group })? {
+            let qp = &mut self.qps[id];
+            if qp.connection.path.port == arrival.port
+                && let Err(discard) = qp.handle_packet(arrival, payload, &mut self.resources, link)
+            {
+                self.resources.report(dropped(arrival, qp.connection.qpn, discard));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn has_transmit(&self) -> bool {
+        !self.resources.ready.is_empty()
+    }
+
+    /// Sends all that the link has room for, taking the queue pairs in turns.
+    #[inline]
+    pub fn transmit(&mut self, now: Instant, link: &mut impl Link) {
+        self.resources.now = now;
+        if self.resources.ready.blocked > 0 {
+            self.retry_blocked(link);
+        }
+        while let Some(id) = self.resources.ready.runnable.pop_front() {
+            match self.take_turn(id, link) {
+                Turn::Done => {}
+                Turn::More => self.resources.ready.runnable.push_back(id),
+                Turn::Blocked(hint) => self.resources.ready.block(id, hint),
+            }
+        }
+        self.stop_overrun_qps();
+    }
+
+    fn retry_blocked(&mut self, link: &mut impl Link) {
+        for line in 0..self.resources.ready.lines.len() {
+            while let Some(id) = self.resources.ready.next_in_line(line) {
+                let own = self.resources.ready.lines[line].hint;
+                match self.take_turn(id, link) {
+                    Turn::Done => {}
+                    Turn::More => self.resources.ready.block(id, own),
+                    Turn::Blocked(hint) if hint != own => {
+                        self.resources.ready.runnable.push_back(id)
+                    }
+                    Turn::Blocked(_) => {
+                        self.resources.ready.block(id, own);
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn take_turn(&mut self, id: QpId, link: &mut impl Link) -> Turn {
+        let Some(qp) = self.qps.get_mut(id) else { return Turn::Done };
+        let turn = qp.transmit(&mut self.resources, link);
+        qp.is_ready = turn != Turn::Done;
+        turn
+    }
+
+    /// When to call [`handle_timeout`](Self::handle_timeout). It may turn out that nothing was due.
+    #[inline]
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.resources.timers.next()
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant, link: &mut impl Link) {
+        self.resources.now = now;
+        while let Some((at, timer)) = self.resources.timers.pop_due(now) {
+            match timer {
+                Timer::Qp(id) => {
+                    if let Some(qp) = self.qps.get_mut(id).filter(|qp| qp.wakes_at == at) {
+                        qp.handle_timeout(&mut self.resources, link);
+                    }
+                }
+                Timer::UnpolledCq(id) => self.resources.check_overlooked(id),
+                Timer::DelayedCompletions => self.resources.release_delayed(),
+            }
+        }
+        self.stop_overrun_qps();
+    }
+
+    #[inline]
+    pub fn poll_notification(&mut self) -> Option<Notification> {
+        self.resources.notifications.pop_front()
+    }
+
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.resources.events.pop_front()
+    }
+
+    /// A queue pair cannot go on once its completions are being lost (IBTA 11.6.3.2).
+    #[inline]
+    pub(super) fn stop_overrun_qps(&mut self) {
+        while let Some(cq) = self.resources.overrun_cqs.pop() {
+            for qp in self.qps.values_mut() {
+                let connection = &qp.connection;
+                let is_running = !matches!(connection.state, QpState::Reset | QpState::Error);
+                if is_running && [connection.send_cq, connection.recv_cq].contains(&cq) {
+                    connection.raise(AsyncKind::QpFatal, &mut self.resources);
+                    qp.enter_error(&mut self.resources);
+                }
+            }
+        }
+    }
+}
+
+#[cold]
+pub(super) fn dropped(arrival: &Arrival<'_>, qpn: Qpn, discard: Discard) -> Event {
+    let (port, opcode) = (arrival.port, arrival.headers.bth.opcode);
+    Event::Dropped { port, qpn, from: Endpoint::source(arrival), opcode, discard }
+}

@@ -1,0 +1,261 @@
+//! The send queue: requests from posting until their completion is polled.
+
+use std::collections::VecDeque;
+
+use softib_wire::Psn;
+use zerocopy::{IntoBytes, transmute_mut, transmute_ref};
+
+use super::connection::Connection;
+use super::cq::{Entry, Frees};
+use super::resources::{Resources, pop, reserve};
+use super::{
+    Capabilities, Completion, Data, QpKind, QpState, Refusal, SendFlags, SendRequest, Sge, Status,
+    Target, Work,
+};
+
+/// One scatter entry or 16 inline bytes. An array of integers can be allocated as untouched zero pages.
+type Cell = [u64; 2];
+
+/// A posted request.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Request {
+    pub id: u64,
+    pub work: Work,
+    pub target: Target,
+    pub flags: SendFlags,
+    /// Saturates, so a sum past 32 bits is still too long.
+    pub length: u32,
+    slot: u32,
+    /// `None` for inline data.
+    sges: Option<u32>,
+    /// Anything but success stops the requester here, and is reported once all before it are done.
+    pub status: Status,
+    /// This and the next two are set when the requester starts it.
+    pub first_psn: Psn,
+    /// Zero for work that sends nothing.
+    pub packets: u32,
+    /// The most packets that one READ request asks for.
+    pub stride: u32,
+}
+
+impl Request {
+    /// Whether only a response of its own completes it, and no plain ACK.
+    #[inline]
+    pub fn awaits_response(&self) -> bool {
+        matches!(
+            self.work,
+            Work::Read { .. }
+                | Work::CompareSwap { .. }
+                | Work::FetchAdd { .. }
+                | Work::AtomicWrite { .. }
+                | Work::Flush { .. }
+        )
+    }
+
+    #[inline]
+    pub fn uses_receive(&self) -> bool {
+        matches!(
+            self.work,
+            Work::Send { .. } | Work::SendInvalidate(_) | Work::Write { immediate: Some(_), .. }
+        )
+    }
+
+    #[inline]
+    pub fn end_psn(&self) -> Psn {
+        self.first_psn.plus(self.packets)
+    }
+
+    /// How many packets remain, from the one at `index`, in the READ request that covers it.
+    #[inline]
+    pub fn rest_of_stride(&self, index: u32) -> u32 {
+        (self.stride - index % self.stride).min(self.packets - index)
+    }
+}
+
+/// A request's local side, as the queue holds it.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Stored<'a> {
+    Registered(&'a [Sge]),
+    Inline(&'a [u8]),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct SendQueue {
+    /// Those that have not completed, oldest first.
+    pub requests: VecDeque<Request>,
+    cells: Vec<Cell>,
+    cells_per_slot: usize,
+    pub capabilities: Capabilities,
+    signals_all: bool,
+    /// This and the next two count requests, and wrap.
+    posted: u32,
+    last_signalled: u32,
+    pub reclaimed: u32,
+}
+
+impl SendQueue {
+    pub fn new(capabilities: Capabilities, signals_all: bool) -> Result<Self, Refusal> {
+        let inline_cells = capabilities.max_inline_data.div_ceil(size_of::<Cell>() as u32);
+        let cells_per_slot = capabilities.max_send_sge.max(inline_cells) as usize;
+        let depth = capabilities.max_send_wr as usize;
+        let mut requests = VecDeque::new();
+        reserve(&mut requests, depth)?;
+        // `vec!` aborts where this fails politely.
+        reserve(&mut VecDeque::<Cell>::new(), depth * cells_per_slot)?;
+        let cells = vec![Cell::default(); depth * cells_per_slot];
+        Ok(Self { requests, cells, cells_per_slot, capabilities, signals_all, ..Self::default() })
+    }
+
+    /// Whether `request` can be posted once `ahead` others have been.
+    #[inline]
+    pub fn check(
+        &self,
+        connection: &Connection,
+        request: &SendRequest<'_>,
+        ahead: u32,
+    ) -> Result<(), Refusal> {
+        if matches!(connection.state, QpState::Reset | QpState::Init | QpState::Rtr) {
+            return Err(Refusal::State(connection.state));
+        }
+        let Capabilities { max_send_wr: depth, max_send_sge, max_inline_data, .. } =
+            self.capabilities;
+        if self.posted.wrapping_sub(self.reclaimed).saturating_add(ahead) >= depth {
+            let is_unsignalled = self.last_signalled == self.reclaimed && ahead == 0 && depth > 0;
+            return Err(Refusal::SendQueueFull { depth, is_unsignalled });
+        }
+        if !supports(connection.kind, &request.work, &request.target) {
+            let work = request.work.completion_kind();
+            return Err(Refusal::Unsupported { work, kind: connection.kind });
+        }
+        match (request.data, request.work) {
+            (Data::Registered(sges), _) => {
+                Refusal::at_most("num_sge", sges.len() as u64, max_send_sge)
+            }
+            (_, Work::Read { .. } | Work::CompareSwap { .. } | Work::FetchAdd { .. }) => {
+                Err(Refusal::rule("a read or an atomic cannot be inline"))
+            }
+            (Data::Inline(pieces), _) => {
+                let length: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
+                Refusal::at_most("the inline data's length", length, max_inline_data)
+            }
+        }
+    }
+
+    /// Appends a request that has passed [`check`](Self::check).
+    #[inline]
+    pub fn push(&mut self, request: &SendRequest<'_>) {
+        let slot = self.requests.back().map_or(0, |last| last.slot + 1);
+        let slot = if slot == self.capabilities.max_send_wr { 0 } else { slot };
+        let cells = &mut self.cells[slot as usize * self.cells_per_slot..][..self.cells_per_slot];
+        let mut length = 0u32;
+        let sges = match request.data {
+            Data::Registered(sges) => {
+                let stored: &mut [Sge] = transmute_mut!(cells);
+                for (stored, sge) in stored.iter_mut().zip(sges) {
+                    *stored = *sge;
+                    length = length.saturating_add(sge.length);
+                }
+                Some(sges.len() as u32)
+            }
+            Data::Inline(pieces) => {
+                for piece in pieces {
+                    cells.as_mut_bytes()[length as usize..][..piece.len()].copy_from_slice(piece);
+                    length += piece.len() as u32;
+                }
+                None
+            }
+        };
+        let &SendRequest { id, work, target, mut flags, .. } = request;
+        self.posted = self.posted.wrapping_add(1);
+        if self.signals_all || flags.contains(SendFlags::SIGNALED) {
+            flags |= SendFlags::SIGNALED;
+            self.last_signalled = self.posted;
+        }
+        let length = match work {
+            Work::AtomicWrite { value, .. } => value.len() as u32,
+            Work::Flush { .. } | Work::Bind(_) | Work::Invalidate(_) => 0,
+            _ => length,
+        };
+        self.requests.push_back(Request {
+            id,
+            work,
+            target,
+            flags,
+            length,
+            slot,
+            sges,
+            status: Status::Success,
+            first_psn: Psn::default(),
+            packets: 0,
+            stride: 1,
+        });
+    }
+
+    #[inline]
+    pub fn data(&self, request: &Request) -> Stored<'_> {
+        let cells = &self.cells[request.slot as usize * self.cells_per_slot..];
+        match request.sges {
+            Some(count) => Stored::Registered(transmute_ref!(&cells[..count as usize])),
+            None => Stored::Inline(&cells.as_bytes()[..request.length as usize]),
+        }
+    }
+
+    /// Ends the oldest request. A failure is reported even if it was not signalled.
+    #[inline]
+    pub fn complete(&mut self, connection: &Connection, resources: &mut Resources, status: Status) {
+        let Some(request) = self.pop(resources) else { return };
+        if request.flags.contains(SendFlags::SIGNALED) || status != Status::Success {
+            let completion = Completion {
+                id: request.id,
+                status,
+                kind: request.work.completion_kind(),
+                length: request.length,
+                qpn: connection.qpn,
+                ..Completion::default()
+            };
+            let done = self.posted.wrapping_sub(self.requests.len() as u32);
+            let frees = Frees::Sends(connection.id, done);
+            resources
+                .complete(connection.send_cq, Entry { completion, frees, is_solicited: false });
+        }
+    }
+
+    #[inline]
+    fn pop(&mut self, resources: &mut Resources) -> Option<Request> {
+        let request = pop(&mut self.requests)?;
+        if let Target::Datagram { ah, .. } = request.target {
+            resources.release_ah(ah);
+        }
+        Some(request)
+    }
+
+    pub fn flush(&mut self, connection: &Connection, resources: &mut Resources) {
+        while !self.requests.is_empty() {
+            self.complete(connection, resources, Status::Flushed);
+        }
+    }
+
+    /// Drops every request without a completion.
+    pub fn discard(&mut self, resources: &mut Resources) {
+        while self.pop(resources).is_some() {}
+        (self.posted, self.last_signalled, self.reclaimed) = (0, 0, 0);
+    }
+}
+
+/// Whether a queue pair of this kind can do `work` for this kind of target (IBTA 10.8.2).
+#[inline]
+fn supports(kind: QpKind, work: &Work, target: &Target) -> bool {
+    let is_local = matches!(work, Work::Bind(_) | Work::Invalidate(_));
+    match (kind, target) {
+        (QpKind::Rc, Target::Connected) => true,
+        (QpKind::Uc, Target::Connected) => {
+            is_local || matches!(work, Work::Send { .. } | Work::Write { .. })
+        }
+        (QpKind::Ud, Target::Datagram { .. }) => matches!(work, Work::Send { .. }),
+        (QpKind::XrcSend, Target::Xrc { .. }) => {
+            !matches!(work, Work::Flush { .. } | Work::AtomicWrite { .. })
+        }
+        (QpKind::XrcSend, Target::Connected) => is_local,
+        _ => false,
+    }
+}
