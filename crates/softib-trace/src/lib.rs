@@ -4,4 +4,5 @@
 mod address;
 pub mod capture;
 pub mod decode;
+pub mod explain;
 pub mod text;

@@ -1,0 +1,58 @@
+//! `softib explain`: rebuilds a capture's connections and says what went wrong.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use softib_trace::explain::{Analysis, Report};
+use softib_trace::text::printable;
+
+use crate::capture_file::{CaptureFile, exit_status};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A pcap or pcapng file, gzipped or not. `-` is standard input
+    file: PathBuf,
+    /// Print the whole report as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Also write a self-contained page, with a sequence diagram for each connection
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    exit_status(explain(args))
+}
+
+fn explain(args: &Args) -> Result<()> {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|about| (about.dev(), about.ino()));
+    if args.html.as_deref().and_then(identity).is_some_and(|page| identity(&args.file) == Some(page)) {
+        bail!("--html names the capture itself");
+    }
+    let mut capture = CaptureFile::open(&args.file, true)?;
+    let mut analysis = Analysis::new(args.html.is_some());
+    while capture.read_some(|record| analysis.add(record)) {}
+    let report = analysis.finish(capture.stopped());
+    if let Some(path) = &args.html {
+        let name = capture.name.rsplit('/').next().unwrap_or_default();
+        fs::write(path, report.html(name).to_string())
+            .with_context(|| format!("cannot write {}", printable(&path.to_string_lossy())))?;
+    }
+    print(&report, args.json).context("cannot write the report")?;
+    capture.close()
+}
+
+fn print(report: &Report, json: bool) -> io::Result<()> {
+    let mut output = BufWriter::new(io::stdout().lock());
+    if json {
+        serde_json::to_writer(&mut output, report)?;
+        writeln!(output)?;
+    } else {
+        write!(output, "{report}")?;
+    }
+    output.flush()
+}
