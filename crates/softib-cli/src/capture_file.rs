@@ -94,10 +94,15 @@ impl CaptureFile {
     pub fn close(self) -> Result<()> {
         let name = self.name;
         for link_type in &self.unknown_links {
-            say(format_args!("{name}: skipped the frames of link type {link_type}, which softib cannot read"));
+            say(format_args!(
+                "{name}: skipped the frames of link type {link_type}, which softib cannot read"
+            ));
         }
         if self.cut > 0 {
-            say(format_args!("{name}: the snap length cut {} of the frames too short to tell what they are", self.cut));
+            say(format_args!(
+                "{name}: the snap length cut {} of the frames too short to tell what they are",
+                self.cut
+            ));
         }
         if let Some(error) = self.stopped {
             return Err(error).context(name);
@@ -112,7 +117,10 @@ impl CaptureFile {
 /// The exit status of a command that reads captures. Its reader may go away, as `head` does.
 pub fn exit_status(outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     say(format_args!("{error:#}"));

@@ -52,9 +52,8 @@ pub fn run(args: &Args) -> ExitCode {
 
 fn list(path: &Path, style: Style) -> Result<()> {
     // On a terminal or through a pager, the listing is its own sign of progress.
-    let is_saved = rustix::fs::fstat(io::stdout()).is_ok_and(|about| {
-        rustix::fs::FileType::from_raw_mode(about.st_mode).is_file()
-    });
+    let is_saved = rustix::fs::fstat(io::stdout())
+        .is_ok_and(|about| rustix::fs::FileType::from_raw_mode(about.st_mode).is_file());
     let mut capture = CaptureFile::open(path, is_saved)?;
     let output = BufWriter::with_capacity(OUTPUT_BUFFER_LEN, io::stdout().lock());
     let mut listing = Listing { output, style };
@@ -79,7 +78,10 @@ fn decode_dump(args: &Args, name: StructureName) -> Result<()> {
             crate::say("paste the dump, then press Ctrl-D");
         }
         text.clear();
-        io::stdin().take(MAX_DUMP_LEN + 1).read_to_end(&mut text).context("cannot read standard input")?;
+        io::stdin()
+            .take(MAX_DUMP_LEN + 1)
+            .read_to_end(&mut text)
+            .context("cannot read standard input")?;
     }
     if text.len() as u64 > MAX_DUMP_LEN {
         bail!("a dump may have at most {MAX_DUMP_LEN} characters");
@@ -91,6 +93,7 @@ fn decode_dump(args: &Args, name: StructureName) -> Result<()> {
         StructureName::MadIfc => Structure::MadIfc,
     };
     let sections = structure.decode(&parse_hex(&String::from_utf8_lossy(&text))?)?;
-    let text = if args.json { serde_json::to_string(&sections)? + "\n" } else { sections.to_string() };
+    let text =
+        if args.json { serde_json::to_string(&sections)? + "\n" } else { sections.to_string() };
     io::stdout().write_all(text.as_bytes()).context("cannot write the fields")
 }

@@ -30,7 +30,12 @@ pub fn run(args: &Args) -> ExitCode {
 
 fn explain(args: &Args) -> Result<()> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|about| (about.dev(), about.ino()));
-    if args.html.as_deref().and_then(identity).is_some_and(|page| identity(&args.file) == Some(page)) {
+    if args
+        .html
+        .as_deref()
+        .and_then(identity)
+        .is_some_and(|page| identity(&args.file) == Some(page))
+    {
         bail!("--html names the capture itself");
     }
     let mut capture = CaptureFile::open(&args.file, true)?;

@@ -55,7 +55,8 @@ impl Analysis {
         };
         self.totals.packets += 1;
         self.totals.bytes += bytes as u64;
-        self.timeline.add(at.time, Bucket { packets: 1, bytes: bytes as u64, troubles: is_trouble.into() });
+        self.timeline
+            .add(at.time, Bucket { packets: 1, bytes: bytes as u64, troubles: is_trouble.into() });
     }
 
     /// `stopped` says why the capture could not be read to its end.
@@ -76,7 +77,10 @@ impl Analysis {
         let bth = found.packet.headers.bth;
         let slot = &mut self.recent[usize::from(ip.id) % 32];
         let before = slot.replace((ip.id, bth, at.time));
-        ip.id != 0 && before.is_some_and(|(id, known, time)| (id, known) == (ip.id, bth) && at.time.abs_diff(time) < COPY_DELAY)
+        ip.id != 0
+            && before.is_some_and(|(id, known, time)| {
+                (id, known) == (ip.id, bth) && at.time.abs_diff(time) < COPY_DELAY
+            })
     }
 
     /// Says whether the packet shows trouble.
@@ -92,13 +96,21 @@ impl Analysis {
         let addresses = Address::of(&found.packet);
         let is_trouble = match mad_of(&found.packet) {
             Some(mad) => self.mad(mad, found.payload_len, addresses, at),
-            None => self.directory.place_packet(&found.packet.headers, addresses, at).and_then(|(index, side)| Some(self.directory.get(index)?.on_packet(found, side, at))),
+            None => self.directory.place_packet(&found.packet.headers, addresses, at).and_then(
+                |(index, side)| Some(self.directory.get(index)?.on_packet(found, side, at)),
+            ),
         };
         self.totals.untracked_packets += u64::from(is_trouble.is_none());
         is_trouble == Some(true) || found.vcrc == Check::Bad
     }
 
-    fn mad(&mut self, bytes: &[u8], payload_len: usize, addresses: [Address; 2], at: At) -> Option<bool> {
+    fn mad(
+        &mut self,
+        bytes: &[u8],
+        payload_len: usize,
+        addresses: [Address; 2],
+        at: At,
+    ) -> Option<bool> {
         // What a snap length cuts from a CM message is mostly private data.
         const FIELDS_END: usize = 128;
         let mut whole = [0; mad::LEN];
@@ -111,7 +123,11 @@ impl Analysis {
         };
         let datagram = match Datagram::parse(bytes) {
             Ok(datagram) => datagram,
-            Err(error) if !is_cut && Header::parse(bytes).is_ok_and(|header| header.class == Class::COMMUNICATION) => {
+            Err(error)
+                if !is_cut
+                    && Header::parse(bytes)
+                        .is_ok_and(|header| header.class == Class::COMMUNICATION) =>
+            {
                 return Some(self.note_damage(Cause::Malformed(error), at));
             }
             Err(_) => {
@@ -130,7 +146,9 @@ impl Analysis {
         let has_room = self.comments.len() < MAX_COMMENTS;
         match self.comments.iter_mut().find(|known| known.text == text) {
             Some(known) => known.count += 1,
-            None if has_room => self.comments.push(Comment { frame: at.frame, count: 1, text: text.into() }),
+            None if has_room => {
+                self.comments.push(Comment { frame: at.frame, count: 1, text: text.into() })
+            }
             None => {}
         }
     }

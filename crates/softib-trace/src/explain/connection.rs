@@ -37,7 +37,14 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn new(addresses: [Address; 2], at: At, has_ladder: bool) -> Self {
-        let end = |address| End { address, qpn: None, packets: 0, bytes: 0, congestion_notices: 0, requester: Requester::default() };
+        let end = |address| End {
+            address,
+            qpn: None,
+            packets: 0,
+            bytes: 0,
+            congestion_notices: 0,
+            requester: Requester::default(),
+        };
         Self {
             ends: addresses.map(end),
             service: None,
@@ -64,10 +71,14 @@ impl Connection {
     /// Takes a CM message that `side` sent, and says whether it shows trouble.
     pub fn on_cm(&mut self, datagram: &Datagram, side: Side, at: At) -> bool {
         match &datagram.message {
-            Message::Req(req) => (self.service, self.end_mut(side).qpn) = (service_of(req), Some(req.local_qpn)),
+            Message::Req(req) => {
+                (self.service, self.end_mut(side).qpn) = (service_of(req), Some(req.local_qpn))
+            }
             Message::Rep(rep) => self.end_mut(side).qpn = Some(qpn_of(rep)),
             Message::SidrReq(_) => self.service = Some(Service::Ud),
-            Message::SidrRep(rep) => self.end_mut(side).qpn = Some(rep.qpn).filter(|qpn| qpn.get() != 0),
+            Message::SidrRep(rep) => {
+                self.end_mut(side).qpn = Some(rep.qpn).filter(|qpn| qpn.get() != 0)
+            }
             _ => {}
         }
         let is_trouble = self.handshake.on_message(datagram, (side, at), &mut self.troubles);
@@ -95,9 +106,18 @@ impl Connection {
         let is_trouble = if opcode.operation().is_none() || opcode.service() == Some(Service::Ud) {
             false
         } else if opcode.is_response() {
-            self.ends[side.other() as usize].requester.on_response(headers, (side, at), &mut self.troubles)
+            self.ends[side.other() as usize].requester.on_response(
+                headers,
+                (side, at),
+                &mut self.troubles,
+            )
         } else {
-            self.ends[side as usize].requester.on_request(headers, mtu, (side, at), &mut self.troubles)
+            self.ends[side as usize].requester.on_request(
+                headers,
+                mtu,
+                (side, at),
+                &mut self.troubles,
+            )
         };
         if let Some(ladder) = &mut self.ladder {
             ladder.push(Row::new(at, side, Label::of(headers, found.payload_len), is_trouble));
@@ -136,7 +156,9 @@ impl Connection {
     pub fn port(&self, side: Side) -> Option<u16> {
         let (service_id, private_data) = self.handshake.service()?;
         match side {
-            Side::Active => Some(crate::decode::mad::ip_header(service_id, private_data)?.0.source.port()),
+            Side::Active => {
+                Some(crate::decode::mad::ip_header(service_id, private_data)?.0.source.port())
+            }
             Side::Passive => Some(PortSpace::split(service_id)?.1),
         }
     }

@@ -59,7 +59,12 @@ impl Directory {
     }
 
     /// The connection of a CM message, and the side that sent it.
-    pub fn place_message(&mut self, message: &Message, [from, to]: [Address; 2], at: At) -> Option<Place> {
+    pub fn place_message(
+        &mut self,
+        message: &Message,
+        [from, to]: [Address; 2],
+        at: At,
+    ) -> Option<Place> {
         let (sender_id, receiver_id) = message.comm_ids();
         let owner = |address, id| {
             let place = self.ids.get(&(address, id)).copied();
@@ -74,17 +79,21 @@ impl Directory {
             _ => by_receiver.or(by_sender),
         };
         // Peer to peer, both ends send a REQ, and the one that replies gives up its own.
-        if let (Message::Rep(_), Some((own, Side::Active)), Some((other, _))) = (message, by_sender, by_receiver)
+        if let (Message::Rep(_), Some((own, Side::Active)), Some((other, _))) =
+            (message, by_sender, by_receiver)
             && own != other
         {
             self.connections[own].take_if(|own| own.handshake.state == State::Connecting);
         }
         let place = match (known, message) {
             (Some(place), _) => place,
-            (None, Message::Rep(_) | Message::Rej(_) | Message::Mra(_) | Message::SidrRep(_)) => (self.open([to, from], at)?, Side::Passive),
+            (None, Message::Rep(_) | Message::Rej(_) | Message::Mra(_) | Message::SidrRep(_)) => {
+                (self.open([to, from], at)?, Side::Passive)
+            }
             (None, _) => (self.open([from, to], at)?, Side::Active),
         };
-        for (address, id, side) in [(from, sender_id, place.1), (to, receiver_id, place.1.other())] {
+        for (address, id, side) in [(from, sender_id, place.1), (to, receiver_id, place.1.other())]
+        {
             if id != CommId(0) && self.ids.len() < 4 * MAX_CONNECTIONS {
                 self.ids.insert((address, id), (place.0, side));
             }
@@ -103,22 +112,34 @@ impl Directory {
         };
         let paths = match (message, &connection.handshake.req) {
             (Message::Rep(_), Some(req)) => {
-                vec![[active.address, passive.address], ends(&req.primary_path), ends(&req.alternate_path)]
+                vec![
+                    [active.address, passive.address],
+                    ends(&req.primary_path),
+                    ends(&req.alternate_path),
+                ]
             }
             (Message::Lap(lap), _) if side == Side::Active => vec![ends(&lap.alternate_path)],
             _ => return,
         };
         for [from, to] in paths {
-            for (addresses, dest_qp, sender) in [([from, to], passive_qp, Side::Active), ([to, from], active_qp, Side::Passive)] {
+            for (addresses, dest_qp, sender) in
+                [([from, to], passive_qp, Side::Active), ([to, from], active_qp, Side::Passive)]
+            {
                 if self.flows.len() < 8 * MAX_CONNECTIONS {
-                    self.flows.insert(Flow { addresses, dest_qp, source_qp: None }, (index, sender));
+                    self.flows
+                        .insert(Flow { addresses, dest_qp, source_qp: None }, (index, sender));
                 }
             }
         }
     }
 
     /// The connection of any other packet, and the side that sent it.
-    pub fn place_packet(&mut self, headers: &Headers, addresses: [Address; 2], at: At) -> Option<Place> {
+    pub fn place_packet(
+        &mut self,
+        headers: &Headers,
+        addresses: [Address; 2],
+        at: At,
+    ) -> Option<Place> {
         let source_qp = headers.deth.filter(|_| headers.rdeth.is_none()).map(|deth| deth.source_qp);
         let flow = Flow { addresses, dest_qp: headers.bth.dest_qp, source_qp };
         let place = match self.flows.get(&flow) {
@@ -126,7 +147,10 @@ impl Directory {
             _ => self.open_flow(flow, at)?,
         };
         let is_one_way = self.get(place.0)?.end(place.1).qpn.is_none();
-        if is_one_way && headers.bth.opcode.is_response() && let Some(partner) = self.take_partner(place.0, headers, addresses) {
+        if is_one_way
+            && headers.bth.opcode.is_response()
+            && let Some(partner) = self.take_partner(place.0, headers, addresses)
+        {
             let reversed = self.connections[place.0].take()?;
             self.get(partner)?.merge_reversed(reversed);
             self.flows.insert(flow, (partner, Side::Passive));
@@ -152,14 +176,24 @@ impl Directory {
     }
 
     /// A connected packet does not name its sender, so only its PSN ties a response to its request.
-    fn take_partner(&mut self, own: usize, response: &Headers, [from, to]: [Address; 2]) -> Option<usize> {
+    fn take_partner(
+        &mut self,
+        own: usize,
+        response: &Headers,
+        [from, to]: [Address; 2],
+    ) -> Option<usize> {
         let candidates = self.one_way.get_mut(&[to, from])?;
         while candidates.pop_front_if(|index| self.connections[*index].is_none()).is_some() {}
         let others = || {
-            let places = candidates.iter().enumerate().take(MAX_CANDIDATES).filter(|&(_, &index)| index != own);
+            let places = candidates
+                .iter()
+                .enumerate()
+                .take(MAX_CANDIDATES)
+                .filter(|&(_, &index)| index != own);
             places.filter_map(|(place, &index)| Some((place, self.connections[index].as_ref()?)))
         };
-        let by_psn = others().find(|(_, other)| other.end(Side::Active).requester.awaits(response.bth.psn));
+        let by_psn =
+            others().find(|(_, other)| other.end(Side::Active).requester.awaits(response.bth.psn));
         // A NAK may name a PSN that was never sent.
         let is_nak = response.aeth.is_some_and(|aeth| matches!(aeth.syndrome, Syndrome::Nak(_)));
         let only = || others().next().filter(|_| is_nak && others().nth(1).is_none());

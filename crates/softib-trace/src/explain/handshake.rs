@@ -1,8 +1,8 @@
 //! Follows the CM messages of one connection.
 
 use serde::Serialize;
-use softib_wire::cm::{AprStatus, Datagram, Kind, Message, Rep, Req, SidrReq, SidrStatus};
 use softib_wire::ServiceId;
+use softib_wire::cm::{AprStatus, Datagram, Kind, Message, Rep, Req, SidrReq, SidrStatus};
 
 use super::cause::Cause;
 use super::trouble::Troubles;
@@ -63,7 +63,12 @@ impl Handshake {
     }
 
     /// Takes a message that `side` sent, and says whether it shows trouble.
-    pub fn on_message(&mut self, datagram: &Datagram, (side, at): (Side, At), troubles: &mut Troubles) -> bool {
+    pub fn on_message(
+        &mut self,
+        datagram: &Datagram,
+        (side, at): (Side, At),
+        troubles: &mut Troubles,
+    ) -> bool {
         let message = &datagram.message;
         if self.is_repeat(datagram, (side, at), troubles) {
             return true;
@@ -101,7 +106,9 @@ impl Handshake {
             }
             Message::Dreq(_) if self.state != State::Disconnected => (State::Disconnecting, None),
             Message::Drep(_) => (State::Disconnected, None),
-            Message::Apr(apr) if apr.status != AprStatus::SUCCESS => (self.state, Some(Cause::PathRefused(apr.status))),
+            Message::Apr(apr) if apr.status != AprStatus::SUCCESS => {
+                (self.state, Some(Cause::PathRefused(apr.status)))
+            }
             _ => (self.state, None),
         };
         self.state = state;
@@ -117,7 +124,9 @@ impl Handshake {
     pub fn on_data(&mut self, side: Side, at: At) {
         if side == Side::Active && self.state == State::Connecting {
             self.establish(at);
-            self.questions[Side::Passive as usize].iter_mut().for_each(|rep| rep.is_answered = true);
+            self.questions[Side::Passive as usize]
+                .iter_mut()
+                .for_each(|rep| rep.is_answered = true);
         }
     }
 
@@ -127,14 +136,22 @@ impl Handshake {
         }
     }
 
-    fn is_repeat(&mut self, datagram: &Datagram, (side, at): (Side, At), troubles: &mut Troubles) -> bool {
+    fn is_repeat(
+        &mut self,
+        datagram: &Datagram,
+        (side, at): (Side, At),
+        troubles: &mut Troubles,
+    ) -> bool {
         let (kind, transaction_id) = (datagram.message.kind(), datagram.header.transaction_id);
         if ![Kind::REQ, Kind::REP, Kind::DREQ, Kind::LAP, Kind::SIDR_REQ].contains(&kind) {
             return false;
         }
         match &mut self.questions[side as usize] {
             // Linux gives every LAP of a connection the same transaction ID.
-            Some(asked) if (asked.kind, asked.transaction_id) == (kind, transaction_id) && !(kind == Kind::LAP && asked.is_answered) => {
+            Some(asked)
+                if (asked.kind, asked.transaction_id) == (kind, transaction_id)
+                    && !(kind == Kind::LAP && asked.is_answered) =>
+            {
                 let trouble = troubles.note(Cause::CmRetry(kind), side, at);
                 trouble.add_frame(asked.first.frame);
                 trouble.lose(at.time.saturating_sub(asked.latest.time));
@@ -142,7 +159,14 @@ impl Handshake {
                 true
             }
             other => {
-                *other = Some(Question { kind, transaction_id, first: at, latest: at, is_answered: false, is_delayed: false });
+                *other = Some(Question {
+                    kind,
+                    transaction_id,
+                    first: at,
+                    latest: at,
+                    is_answered: false,
+                    is_delayed: false,
+                });
                 false
             }
         }
@@ -154,7 +178,9 @@ impl Handshake {
         if let Some(asked) = &mut self.questions[side.other() as usize] {
             asked.is_delayed = true;
             let retry = Cause::CmRetry(asked.kind);
-            let retries = troubles.0.extract_if(.., |known| known.side != side && known.cause.is_like(&retry));
+            let retries = troubles
+                .0
+                .extract_if(.., |known| known.side != side && known.cause.is_like(&retry));
             frames.extend(retries.flat_map(|retry| retry.frames).chain([asked.first.frame]));
         }
         let trouble = troubles.note(Cause::SlowAnswer { service_timeout }, side, at);
@@ -162,9 +188,15 @@ impl Handshake {
     }
 
     fn answer(&mut self, (side, at): (Side, At), troubles: &mut Troubles) {
-        let Some(asked) = self.questions[side.other() as usize].as_mut().filter(|asked| !asked.is_answered) else { return };
+        let Some(asked) =
+            self.questions[side.other() as usize].as_mut().filter(|asked| !asked.is_answered)
+        else {
+            return;
+        };
         asked.is_answered = true;
-        if asked.is_delayed && let Some(trouble) = troubles.find(&Cause::SlowAnswer { service_timeout: 0 }, side) {
+        if asked.is_delayed
+            && let Some(trouble) = troubles.find(&Cause::SlowAnswer { service_timeout: 0 }, side)
+        {
             trouble.lose(at.time.saturating_sub(asked.first.time));
             trouble.add_frame(at.frame);
         }

@@ -21,7 +21,12 @@ pub(super) enum Label {
 impl Label {
     pub fn of(headers: &Headers, payload_len: usize) -> Self {
         let syndrome = headers.aeth.map(|aeth| aeth.syndrome);
-        Self::Packets { opcode: headers.bth.opcode, psn: headers.bth.psn, syndrome, bytes: payload_len as u64 }
+        Self::Packets {
+            opcode: headers.bth.opcode,
+            psn: headers.bth.psn,
+            syndrome,
+            bytes: payload_len as u64,
+        }
     }
 }
 
@@ -43,12 +48,20 @@ impl Row {
 
     /// Takes in `next` if it is the next packet of the same message.
     fn absorb(&mut self, next: &Self) -> bool {
-        let (Label::Packets { opcode, psn, bytes, .. }, Label::Packets { opcode: next_opcode, psn: next_psn, bytes: more, .. }) = (&mut self.label, &next.label) else {
+        let (
+            Label::Packets { opcode, psn, bytes, .. },
+            Label::Packets { opcode: next_opcode, psn: next_psn, bytes: more, .. },
+        ) = (&mut self.label, &next.label)
+        else {
             return false;
         };
-        let continues = opcode.operation().zip(next_opcode.operation()).is_some_and(|(one, next)| {
-            one.message() == next.message() && !one.position().ends() && !next.position().starts()
-        }) && (self.from, self.is_trouble, psn.plus(self.packets)) == (next.from, next.is_trouble, *next_psn);
+        let continues =
+            opcode.operation().zip(next_opcode.operation()).is_some_and(|(one, next)| {
+                one.message() == next.message()
+                    && !one.position().ends()
+                    && !next.position().starts()
+            }) && (self.from, self.is_trouble, psn.plus(self.packets))
+                == (next.from, next.is_trouble, *next_psn);
         if continues {
             self.packets = self.packets.saturating_add(1);
             *bytes += more;
@@ -109,7 +122,8 @@ impl Ladder {
 
     /// Takes in the rows of a connection that turned out to be this one, seen from its other end.
     pub fn merge_reversed(&mut self, other: Self) {
-        let reversed = other.into_rows().into_iter().map(|row| Row { from: row.from.other(), ..row });
+        let reversed =
+            other.into_rows().into_iter().map(|row| Row { from: row.from.other(), ..row });
         self.kept.extend(self.tail.drain(..).chain(reversed));
         self.kept.sort_by_key(|row| row.at.frame);
     }

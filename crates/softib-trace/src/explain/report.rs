@@ -132,16 +132,26 @@ pub(super) struct Agreement {
 }
 
 impl Report {
-    pub(super) fn new(totals: Totals, comments: Vec<Comment>, timeline: Timeline, stopped: Option<String>) -> Self {
+    pub(super) fn new(
+        totals: Totals,
+        comments: Vec<Comment>,
+        timeline: Timeline,
+        stopped: Option<String>,
+    ) -> Self {
         Self { findings: Vec::new(), connections: Vec::new(), comments, totals, stopped, timeline }
     }
 
-    pub(super) fn add_findings(&mut self, damage: Troubles, connections: impl Iterator<Item = Connection>) {
+    pub(super) fn add_findings(
+        &mut self,
+        damage: Troubles,
+        connections: impl Iterator<Item = Connection>,
+    ) {
         self.findings.extend(damage.0.iter().map(|trouble| Finding::new(trouble, None)));
         for (mut connection, id) in connections.zip(1..) {
             connection.conclude();
             let troubles = connection.troubles.0.iter();
-            self.findings.extend(troubles.map(|trouble| Finding::new(trouble, Some((id, &connection)))));
+            self.findings
+                .extend(troubles.map(|trouble| Finding::new(trouble, Some((id, &connection)))));
             self.connections.push(Summary::new(id, connection));
         }
         self.findings.sort_by_key(|finding| (finding.severity, finding.frames.first().copied()));
@@ -159,7 +169,8 @@ impl Report {
 
 impl Finding {
     fn new(trouble: &Trouble, connection: Option<(usize, &Connection)>) -> Self {
-        let Words { message, advice } = describe(trouble, connection.map(|(_, connection)| connection));
+        let Words { message, advice } =
+            describe(trouble, connection.map(|(_, connection)| connection));
         Self {
             kind: trouble.cause.kind(),
             severity: trouble.cause.severity(),

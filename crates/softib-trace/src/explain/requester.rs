@@ -62,18 +62,29 @@ impl Requester {
     }
 
     /// Takes a request that `side` sent, and says whether it was sent before.
-    pub fn on_request(&mut self, headers: &Headers, mtu: Option<Mtu>, (side, at): (Side, At), troubles: &mut Troubles) -> bool {
+    pub fn on_request(
+        &mut self,
+        headers: &Headers,
+        mtu: Option<Mtu>,
+        (side, at): (Side, At),
+        troubles: &mut Troubles,
+    ) -> bool {
         let (opcode, psn) = (headers.bth.opcode, headers.bth.psn);
         let is_read = opcode.operation() == Some(Operation::ReadRequest);
         let is_reliable = opcode.service().is_some_and(|service| service.is_reliable());
         let behind = self.next.since(psn);
         let is_old = (1..=self.span).contains(&behind);
         let fills_hole = is_old && self.fill_hole(psn);
-        let is_resent = is_old && is_reliable && (!fills_hole || self.nak.is_some() || self.round.is_some());
+        let is_resent =
+            is_old && is_reliable && (!fills_hole || self.nak.is_some() || self.round.is_some());
         if is_resent {
             self.resend(psn, is_read, (side, at), troubles);
         } else if !is_old {
-            let packets = headers.reth.zip(mtu).filter(|_| is_read).map(|(reth, mtu)| mtu.packets(reth.length));
+            let packets = headers
+                .reth
+                .zip(mtu)
+                .filter(|_| is_read)
+                .map(|(reth, mtu)| mtu.packets(reth.length));
             self.advance(psn, packets.unwrap_or(1));
             self.is_next_vague = is_read && packets.is_none();
             self.round = None;
@@ -82,8 +93,17 @@ impl Requester {
             if self.recent.len() == RECENT_REQUESTS {
                 self.recent.pop_front();
             }
-            let atomic = headers.atomic.map(|atomic| Reth { address: atomic.address, rkey: atomic.rkey, length: 8 });
-            self.recent.push_back(Request { frame: at.frame, opcode, psn, memory: headers.reth.or(atomic) });
+            let atomic = headers.atomic.map(|atomic| Reth {
+                address: atomic.address,
+                rkey: atomic.rkey,
+                length: 8,
+            });
+            self.recent.push_back(Request {
+                frame: at.frame,
+                opcode,
+                psn,
+                memory: headers.reth.or(atomic),
+            });
         }
         (self.latest, self.last_activity) = (psn, at);
         is_resent
@@ -121,14 +141,22 @@ impl Requester {
             let was_acknowledged = self.answered.is_some_and(|answered| answered.since(psn) > 0);
             let is_answering = self.silent_rounds == 0 && self.answered.is_some();
             let round = self.nak.take().unwrap_or_else(|| {
-                let cause = if is_read && is_answering { Cause::ReadRetry { psn } } else { Cause::Retransmission { psn, was_acknowledged } };
+                let cause = if is_read && is_answering {
+                    Cause::ReadRetry { psn }
+                } else {
+                    Cause::Retransmission { psn, was_acknowledged }
+                };
                 troubles.note(cause.clone(), side, at);
                 (cause, side)
             });
             self.round = Some(round);
             self.silent_rounds += 1;
         }
-        let Some(trouble) = self.round.as_ref().and_then(|(cause, side)| troubles.find(cause, *side)) else { return };
+        let Some(trouble) =
+            self.round.as_ref().and_then(|(cause, side)| troubles.find(cause, *side))
+        else {
+            return;
+        };
         trouble.resent_packets += 1;
         if starts_round {
             trouble.lose(at.time.saturating_sub(self.last_activity.time));
@@ -144,14 +172,23 @@ impl Requester {
     }
 
     /// Takes a response that `side` sent, and says whether it is a NAK.
-    pub fn on_response(&mut self, headers: &Headers, (side, at): (Side, At), troubles: &mut Troubles) -> bool {
+    pub fn on_response(
+        &mut self,
+        headers: &Headers,
+        (side, at): (Side, At),
+        troubles: &mut Troubles,
+    ) -> bool {
         let psn = headers.bth.psn;
         (self.silent_rounds, self.last_activity) = (0, at);
         let cause = match headers.aeth.map(|aeth| aeth.syndrome) {
             Some(Syndrome::RnrNak { timer }) => Cause::Rnr { timer },
             Some(Syndrome::Nak(NakCode::PSN_SEQUENCE_ERROR)) => {
                 let is_near = (-MISMATCH..self.span + MISMATCH).contains(&self.next.since(psn));
-                if self.span == 0 || is_near { Cause::SequenceNak { expected: psn } } else { Cause::PsnMismatch { expected: psn, sent: self.latest } }
+                if self.span == 0 || is_near {
+                    Cause::SequenceNak { expected: psn }
+                } else {
+                    Cause::PsnMismatch { expected: psn, sent: self.latest }
+                }
             }
             Some(Syndrome::Nak(code)) => Cause::Nak { code, psn, request: self.request_of(psn) },
             _ => {
@@ -173,7 +210,8 @@ impl Requester {
         if self.answered.is_none_or(|answered| after.since(answered) > 0) {
             (self.answered, self.rnr_naks, self.nak) = (Some(after), 0, None);
         }
-        let is_data = headers.bth.opcode.operation().map(Operation::message) == Some(Message::ReadResponse);
+        let is_data =
+            headers.bth.opcode.operation().map(Operation::message) == Some(Message::ReadResponse);
         let beyond = after.since(self.next);
         if is_data && self.is_next_vague && (1..WINDOW).contains(&beyond) {
             (self.next, self.span) = (after, (self.span + beyond).min(WINDOW));
@@ -183,7 +221,8 @@ impl Requester {
     /// At the end of the capture, turns a wait that never ended into a failure.
     pub fn conclude(&self, side: Side, rnr_retries: Option<u8>, troubles: &mut Troubles) {
         const FOR_EVER: u8 = 7;
-        if let Some((cause @ Cause::Retransmission { psn, was_acknowledged: false }, _)) = &self.round
+        if let Some((cause @ Cause::Retransmission { psn, was_acknowledged: false }, _)) =
+            &self.round
             && self.silent_rounds >= 2
             && let Some(trouble) = troubles.find(cause, side)
         {

@@ -19,7 +19,12 @@ impl fmt::Display for Report {
         for finding in self.findings.iter().take(MAX_SHOWN) {
             let connection = finding.connection.map(|id| format!("connection {id}, "));
             let (severity, frames) = (finding.severity.name(), finding.frame_list());
-            writeln!(f, "\n{severity}: {} ({}{frames})", finding.kind, connection.unwrap_or_default())?;
+            writeln!(
+                f,
+                "\n{severity}: {} ({}{frames})",
+                finding.kind,
+                connection.unwrap_or_default()
+            )?;
             writeln!(f, "  {}\n  What to do: {}", finding.message, finding.advice)?;
         }
         if let Some(rest) = left_out(self.findings.len(), MAX_SHOWN, "more finding") {
@@ -32,17 +37,25 @@ impl fmt::Display for Report {
             writeln!(f, "  {}: {}", comment.place(), printable(&comment.text))?;
         }
         for summary in self.chosen_connections(MAX_SHOWN) {
-            writeln!(f, "\nConnection {}: {}, {}", summary.id, summary.title(), summary.state.phrase())?;
+            writeln!(
+                f,
+                "\nConnection {}: {}, {}",
+                summary.id,
+                summary.title(),
+                summary.state.phrase()
+            )?;
             for (name, fact) in summary.facts() {
                 writeln!(f, "  {name:8} {fact}")?;
             }
         }
-        left_out(self.connections.len(), MAX_SHOWN, "more connection").map_or(Ok(()), |rest| writeln!(f, "\n{rest}"))
+        left_out(self.connections.len(), MAX_SHOWN, "more connection")
+            .map_or(Ok(()), |rest| writeln!(f, "\n{rest}"))
     }
 }
 
 pub(super) fn left_out(total: usize, shown: usize, noun: &str) -> Option<String> {
-    (total > shown).then(|| format!("And {}. --json lists them all.", counted((total - shown) as u64, noun)))
+    (total > shown)
+        .then(|| format!("And {}. --json lists them all.", counted((total - shown) as u64, noun)))
 }
 
 impl Report {
@@ -69,15 +82,23 @@ impl Report {
     /// What the analysis could not see.
     pub(super) fn caveats(&self) -> Vec<String> {
         let totals = &self.totals;
-        let limit = format!("belong to connections after the first {}, and were not followed", grouped(MAX_CONNECTIONS as u64));
+        let limit = format!(
+            "belong to connections after the first {}, and were not followed",
+            grouped(MAX_CONNECTIONS as u64)
+        );
         let counts = [
             (totals.cut_packets, "were cut by a snap length, so their CRCs are unchecked"),
             (totals.copies, "were captured again on another interface, and count once"),
             (totals.untracked_packets, &limit),
         ];
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
-        let stopped = self.stopped.iter().map(|why| format!("This is only part of the capture: {why}."));
-        stopped.chain(counts.map(|(count, what)| format!("Of the packets, {} {what}.", grouped(count)))).collect()
+        let stopped =
+            self.stopped.iter().map(|why| format!("This is only part of the capture: {why}."));
+        stopped
+            .chain(
+                counts.map(|(count, what)| format!("Of the packets, {} {what}.", grouped(count))),
+            )
+            .collect()
     }
 }
 
@@ -85,7 +106,11 @@ impl Finding {
     pub(super) fn frame_list(&self) -> String {
         let frames: Vec<_> = self.frames.iter().map(u64::to_string).collect();
         let noun = if frames.len() == 1 { "frame" } else { "frames" };
-        format!("{noun} {}{}", frames.join(", "), if self.has_more_frames { " and more" } else { "" })
+        format!(
+            "{noun} {}{}",
+            frames.join(", "),
+            if self.has_more_frames { " and more" } else { "" }
+        )
     }
 }
 
@@ -130,7 +155,8 @@ impl Party {
             (self.congestion_notices, "of them congestion notices"),
         ];
         let extras = extras.iter().filter(|(count, _)| *count > 0);
-        let extras: String = extras.map(|(count, what)| format!(", {} {what}", grouped(*count))).collect();
+        let extras: String =
+            extras.map(|(count, what)| format!(", {} {what}", grouped(*count))).collect();
         format!("{} in {}{extras}", size(self.bytes), counted(self.packets, "packet"))
     }
 }
@@ -152,12 +178,20 @@ impl Summary {
             setup.unwrap_or_default(),
         );
         let mut facts = vec![("Time", time)];
-        facts.extend(self.service_id.clone().filter(|_| self.passive.port.is_none()).map(|id| ("Service", id)));
+        facts.extend(
+            self.service_id
+                .clone()
+                .filter(|_| self.passive.port.is_none())
+                .map(|id| ("Service", id)),
+        );
         facts.extend(self.agreed.as_ref().map(|agreed| ("Agreed", agreed.shared())));
-        for (side, (name, party)) in [("Active", &self.active), ("Passive", &self.passive)].into_iter().enumerate() {
+        for (side, (name, party)) in
+            [("Active", &self.active), ("Passive", &self.passive)].into_iter().enumerate()
+        {
             let terms = self.agreed.as_ref().map(|agreed| agreed.of_side(side));
             if party.packets > 0 || terms.is_some() {
-                facts.push((name, format!("sent {}{}", party.traffic(), terms.unwrap_or_default())));
+                facts
+                    .push((name, format!("sent {}{}", party.traffic(), terms.unwrap_or_default())));
             }
         }
         facts
@@ -168,13 +202,19 @@ impl Agreement {
     fn shared(&self) -> String {
         let mtu = self.mtu.map_or("invalid".into(), |mtu| mtu.to_string());
         let ack_timeout = self.ack_timeout.map_or("none".into(), duration);
-        format!("MTU {mtu}, P_Key {:#06x}, ack timeout {ack_timeout}, retry count {}", self.pkey, self.retry_count)
+        format!(
+            "MTU {mtu}, P_Key {:#06x}, ack timeout {ack_timeout}, retry count {}",
+            self.pkey, self.retry_count
+        )
     }
 
     fn of_side(&self, side: usize) -> String {
         format!(
             "; first PSN {:#x}, RNR retry count {}, reads in flight {} out and {} in",
-            self.first_psn[side], self.rnr_retry_count[side], self.initiator_depth[side], self.responder_resources[side],
+            self.first_psn[side],
+            self.rnr_retry_count[side],
+            self.initiator_depth[side],
+            self.responder_resources[side],
         )
     }
 }

@@ -40,7 +40,8 @@ pub(super) struct Troubles(pub Vec<Trouble>);
 impl Troubles {
     /// Counts one more of `cause`.
     pub fn note(&mut self, cause: Cause, side: Side, at: At) -> &mut Trouble {
-        let place = self.0.iter().position(|known| known.side == side && known.cause.is_like(&cause));
+        let place =
+            self.0.iter().position(|known| known.side == side && known.cause.is_like(&cause));
         let place = place.unwrap_or_else(|| {
             self.0.push(Trouble {
                 cause,

@@ -42,7 +42,8 @@ pub(super) fn describe(trouble: &Trouble, connection: Option<&Connection>) -> Wo
         .unwrap_or_else(|| of_damage(trouble));
     if trouble.resent_packets > 0 {
         let resent = counted(trouble.resent_packets, "packet");
-        message += &format!(" Retransmitted: {resent}, after waiting {}.", duration(trouble.time_lost));
+        message +=
+            &format!(" Retransmitted: {resent}, after waiting {}.", duration(trouble.time_lost));
     }
     Words { message, advice: advice.into() }
 }
@@ -51,13 +52,19 @@ fn times(count: u64) -> String {
     if count == 1 { "once".into() } else { counted(count, "time") }
 }
 
-fn of_handshake(trouble: &Trouble, Names { us, peer, service }: &Names) -> Option<(String, &'static str)> {
+fn of_handshake(
+    trouble: &Trouble,
+    Names { us, peer, service }: &Names,
+) -> Option<(String, &'static str)> {
     let (sent, waited) = (times(trouble.count + 1), duration(trouble.time_lost));
     Some(match &trouble.cause {
         Cause::Rejected { reason, private_data } => {
             let (why, advice) = of_reject(*reason);
             let whose = if trouble.side == Side::Passive { "from" } else { "with" };
-            let mut message = format!("{us} rejected the connection {whose} {peer} on {service} with reason {} ({reason}): {why}.", reason.0);
+            let mut message = format!(
+                "{us} rejected the connection {whose} {peer} on {service} with reason {} ({reason}): {why}.",
+                reason.0
+            );
             if !private_data.is_empty() {
                 message += &format!(" Its private data is \"{}\".", private_data.escape_ascii());
             }
@@ -68,15 +75,23 @@ fn of_handshake(trouble: &Trouble, Names { us, peer, service }: &Names) -> Optio
             "Start the server first, and check its port and port space.",
         ),
         Cause::LookupRefused(status) => (
-            format!("{us} refused the lookup of {service} by {peer} with status {} ({status}).", status.0),
+            format!(
+                "{us} refused the lookup of {service} by {peer} with status {} ({status}).",
+                status.0
+            ),
             "See the server's log for its reason.",
         ),
         Cause::PathRefused(status) => (
-            format!("{us} refused the alternate path from {peer} with status {} ({status}).", status.0),
+            format!(
+                "{us} refused the alternate path from {peer} with status {} ({status}).",
+                status.0
+            ),
             "The connection cannot fail over. Load a path that both ends have.",
         ),
         Cause::CmRetry(kind) => (
-            format!("{us} sent its {kind} to {peer} {sent}: the message or its answer was lost or late. The retries cost {waited}."),
+            format!(
+                "{us} sent its {kind} to {peer} {sent}: the message or its answer was lost or late. The retries cost {waited}."
+            ),
             FIND_LOSS,
         ),
         Cause::CmUnanswered(Kind::DREQ) => (
@@ -84,15 +99,23 @@ fn of_handshake(trouble: &Trouble, Names { us, peer, service }: &Names) -> Optio
             "The peer is down, or its program does not call rdma_disconnect.",
         ),
         Cause::CmUnanswered(kind) => (
-            format!("{us} sent its {kind} for {service} to {peer} {sent} in {waited} and got no answer. When the retries run out, rdma_cm reports UNREACHABLE with a timeout."),
+            format!(
+                "{us} sent its {kind} for {service} to {peer} {sent} in {waited} and got no answer. When the retries run out, rdma_cm reports UNREACHABLE with a timeout."
+            ),
             "A live host would reject a request that nobody listens for. Check that the peer is up and has an RDMA device on that address, that the partitions match, and that no firewall drops UDP port 4791.",
         ),
         Cause::SlowAnswer { service_timeout } => {
-            let mut message = format!("{us} was slow to accept, so it sent {peer} an MRA asking it to wait up to {}.", duration(timeout(*service_timeout)));
+            let mut message = format!(
+                "{us} was slow to accept, so it sent {peer} an MRA asking it to wait up to {}.",
+                duration(timeout(*service_timeout))
+            );
             if !trouble.time_lost.is_zero() {
                 message += &format!(" The answer took {waited}.");
             }
-            (message, "The request arrived. Have the program accept sooner, or prepare its resources before it listens.")
+            (
+                message,
+                "The request arrived. Have the program accept sooner, or prepare its resources before it listens.",
+            )
         }
         _ => return None,
     })
@@ -116,8 +139,13 @@ fn of_reject(reason: RejectReason) -> (&'static str, &'static str) {
             "it gave up waiting for an answer",
             "The peer's program was too slow, or its messages were lost.",
         ),
-        RejectReason::INVALID_MTU => ("it cannot use the path MTU", "Ask for an MTU that both ports support."),
-        RejectReason::NO_QP | RejectReason::NO_EEC | RejectReason::NO_RESOURCES | RejectReason::INSUFFICIENT_RESP_RESOURCES => (
+        RejectReason::INVALID_MTU => {
+            ("it cannot use the path MTU", "Ask for an MTU that both ports support.")
+        }
+        RejectReason::NO_QP
+        | RejectReason::NO_EEC
+        | RejectReason::NO_RESOURCES
+        | RejectReason::INSUFFICIENT_RESP_RESOURCES => (
             "it lacks the resources",
             "Ask for less, such as fewer reads in flight, or free some on that side.",
         ),
@@ -139,31 +167,67 @@ fn of_nak(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, 
         Cause::Rnr { timer } => {
             let wait = duration(Syndrome::rnr_delay(*timer));
             let advice = match timer {
-                0 => "Post receives before the sender needs them. RNR timer code 0 is the longest wait, not the shortest: min_rnr_timer 12 waits 0.64 ms.",
-                _ => "Post receives before the sender needs them, or make the receive queue deeper.",
+                0 => {
+                    "Post receives before the sender needs them. RNR timer code 0 is the longest wait, not the shortest: min_rnr_timer 12 waits 0.64 ms."
+                }
+                _ => {
+                    "Post receives before the sender needs them, or make the receive queue deeper."
+                }
             };
-            (format!("{us} had no receive posted, and stalled {peer} with {} asking it to wait {wait} (timer code {timer}).", naks("RNR NAK")), advice)
+            (
+                format!(
+                    "{us} had no receive posted, and stalled {peer} with {} asking it to wait {wait} (timer code {timer}).",
+                    naks("RNR NAK")
+                ),
+                advice,
+            )
         }
         Cause::RnrExhausted { retries } => (
-            format!("{us} had no receive posted and sent {}. {peer} may retry {}, so its send fails with RNR_RETRY_EXC_ERR.", naks("RNR NAK"), times((*retries).into())),
+            format!(
+                "{us} had no receive posted and sent {}. {peer} may retry {}, so its send fails with RNR_RETRY_EXC_ERR.",
+                naks("RNR NAK"),
+                times((*retries).into())
+            ),
             "Post receives before the sender needs them, or set the RNR retry count to 7, which retries for ever.",
         ),
         Cause::SequenceNak { expected } => (
-            format!("Packets from {peer} were lost or reordered: {us} sent {}, first for PSN {expected}.", naks("PSN sequence error NAK")),
+            format!(
+                "Packets from {peer} were lost or reordered: {us} sent {}, first for PSN {expected}.",
+                naks("PSN sequence error NAK")
+            ),
             FIND_LOSS,
         ),
         Cause::PsnMismatch { expected, sent } => (
-            format!("{us} expects PSN {expected}, but {peer} sends {sent}, and gets a PSN sequence error NAK."),
+            format!(
+                "{us} expects PSN {expected}, but {peer} sends {sent}, and gets a PSN sequence error NAK."
+            ),
             "Set each side's rq_psn to the other's sq_psn.",
         ),
         Cause::Nak { code, psn, request } => {
             let request = request.map_or_else(|| format!("request with PSN {psn}"), of_request);
             let (name, status, advice) = match *code {
-                NakCode::REMOTE_ACCESS_ERROR => ("remote access error", "REM_ACCESS_ERR", "Check that the R_Key is current, that the range lies inside its region, and that both the region and the queue pair grant that remote access."),
-                NakCode::REMOTE_OPERATION_ERROR => ("remote operation error", "REM_OP_ERR", "Look at the responder's completions. Most often a posted receive has a bad key or address."),
-                _ => ("invalid request", "REM_INV_REQ_ERR", "Check that both sides use the same path MTU, that the receive is large enough, that the responder allows this operation and this many reads in flight, and that an atomic is aligned."),
+                NakCode::REMOTE_ACCESS_ERROR => (
+                    "remote access error",
+                    "REM_ACCESS_ERR",
+                    "Check that the R_Key is current, that the range lies inside its region, and that both the region and the queue pair grant that remote access.",
+                ),
+                NakCode::REMOTE_OPERATION_ERROR => (
+                    "remote operation error",
+                    "REM_OP_ERR",
+                    "Look at the responder's completions. Most often a posted receive has a bad key or address.",
+                ),
+                _ => (
+                    "invalid request",
+                    "REM_INV_REQ_ERR",
+                    "Check that both sides use the same path MTU, that the receive is large enough, that the responder allows this operation and this many reads in flight, and that an atomic is aligned.",
+                ),
             };
-            (format!("{us} refused the {request} from {peer} with a NAK: {name}. The sender gets {status}, and its queue pair fails."), advice)
+            (
+                format!(
+                    "{us} refused the {request} from {peer} with a NAK: {name}. The sender gets {status}, and its queue pair fails."
+                ),
+                advice,
+            )
         }
         _ => return None,
     })
@@ -171,7 +235,12 @@ fn of_nak(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, 
 
 fn of_request(request: Request) -> String {
     let memory = request.memory.map(|memory| {
-        format!(" ({} at {:#x}, R_Key {})", counted(memory.length.into(), "byte"), memory.address, memory.rkey)
+        format!(
+            " ({} at {:#x}, R_Key {})",
+            counted(memory.length.into(), "byte"),
+            memory.address,
+            memory.rkey
+        )
     });
     format!("{} of frame {}{}", request.opcode, request.frame, memory.unwrap_or_default())
 }
@@ -180,15 +249,26 @@ fn of_resend(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(Strin
     let again = times(trouble.count);
     Some(match &trouble.cause {
         Cause::ReadRetry { psn } => (
-            format!("A READ response from {peer} was lost: {us} retried the READ {again}, first from PSN {psn}."),
+            format!(
+                "A READ response from {peer} was lost: {us} retried the READ {again}, first from PSN {psn}."
+            ),
             FIND_LOSS,
         ),
         Cause::Retransmission { psn, was_acknowledged } => {
-            let why = if *was_acknowledged { "its acknowledgement was lost or late, or the network duplicated it" } else { "it or its acknowledgement was lost, and the ack timeout ran out" };
-            (format!("{us} went back to resend to {peer} {again}, first from PSN {psn}: {why}."), FIND_LOSS)
+            let why = if *was_acknowledged {
+                "its acknowledgement was lost or late, or the network duplicated it"
+            } else {
+                "it or its acknowledgement was lost, and the ack timeout ran out"
+            };
+            (
+                format!("{us} went back to resend to {peer} {again}, first from PSN {psn}: {why}."),
+                FIND_LOSS,
+            )
         }
         Cause::NoResponse { psn } => (
-            format!("{us} retried {again} and {peer} does not answer PSN {psn}. When the retries run out, the sender gets RETRY_EXC_ERR."),
+            format!(
+                "{us} retried {again} and {peer} does not answer PSN {psn}. When the retries run out, the sender gets RETRY_EXC_ERR."
+            ),
             "Check that the peer is alive and its queue pair is in RTR or RTS, and that both sides have the right addresses, QP numbers and P_Key.",
         ),
         _ => return None,
