@@ -116,7 +116,7 @@ fn a_snap_length_leaves_the_headers_and_the_findings() {
         assert_eq!(cut["icrc"], "unknown");
     }
     for snap in [96, 200] {
-        assert_eq!(findings(&explained(&cut(snap))), ["sequence_nak [4,8,10]"]);
+        assert_eq!(findings(&explained(&cut(snap))), ["sequence_nak [6,8,10]"]);
     }
     assert_eq!(explained(&cut(200))["connections"][0]["agreed"]["mtu"], 1024);
 }

@@ -26,8 +26,8 @@ fn each_failure_has_its_cause_and_frames() {
             "16 times",
         ),
         ("rc-rnr-nak", "rnr_nak [4,5,6,7,8,9,10]", "3 RNR NAKs asking it to wait 655 ms"),
-        ("rc-sequence-nak", "sequence_nak [4,8,10]", "Retransmitted: 3 packets"),
-        ("rc-read-response-lost", "read_retry [4,10]", "A READ response from 192.0.2.2"),
+        ("rc-sequence-nak", "sequence_nak [6,8,10]", "Retransmitted: 3 packets"),
+        ("rc-read-response-lost", "read_retry [7,10]", "A READ response from 192.0.2.2"),
         ("rc-access-nak", "remote_access_nak [4,5]", "RC WRITE Only of frame 4"),
     ] {
         let capture = recording(name);
@@ -55,7 +55,7 @@ fn a_connection_has_its_ends_and_what_they_agreed() {
 fn a_request_shows_every_field() {
     let (text, _) = listing(&recording("rping-ipv4"), Style { verbose: true, json: false });
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    for field in ["CM REQ to port 7174", "flow_label 794759", "destination_port 7174", "icrc ok"] {
+    for field in ["CM REQ to port 7174", "flow_label 0xc2087", "destination_port 7174", "icrc ok"] {
         assert!(text.contains(field), "{field}");
     }
 }

@@ -202,7 +202,7 @@ fn reordering_a_gap_and_a_new_life_of_a_queue_pair_are_no_findings() {
 fn a_packet_lost_before_the_capture_point_shows_in_its_nak() {
     let nak = answer(B, A, 2, Syndrome::Nak(NakCode::PSN_SEQUENCE_ERROR));
     let frames = [send(A, B, 1), send(A, B, 3), nak, send(A, B, 2), send(A, B, 3), ack(B, A, 3)];
-    assert_eq!(found(frames), ["sequence_nak [1,3,4]"]);
+    assert_eq!(found(frames), ["sequence_nak [3,4]"]);
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn a_read_is_seen_to_resume_even_if_the_mtu_is_unknown() {
         data(Operation::ReadResponseLast, 2),
         read(1),
     ];
-    assert_eq!(found(frames), ["read_retry [1,4]"]);
+    assert_eq!(found(frames), ["read_retry [4]"]);
 }
 
 #[test]
