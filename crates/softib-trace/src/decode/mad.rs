@@ -151,7 +151,11 @@ impl Sections {
             let value = match field.value {
                 cm::Value::Bytes(bytes) => Value::Bytes(bytes.into()),
                 cm::Value::Number { text, .. } if is_wide(field.name) => Value::text(text),
-                cm::Value::Number { raw, .. } if ["flow_label", "vendor_id"].contains(&field.name) => Value::hex(raw as u32),
+                cm::Value::Number { raw, .. }
+                    if ["flow_label", "vendor_id"].contains(&field.name) =>
+                {
+                    Value::hex(raw as u32)
+                }
                 cm::Value::Number { raw, text } => match text.to_string().as_str() {
                     "true" | "false" => Value::Decimal(raw as u32),
                     text => Value::named(raw as u32, text),

@@ -2,17 +2,17 @@
 
 use std::collections::VecDeque;
 
-use softibself.add_origin(psn, trouble);wire::packet::{Headers, Message, NakCode, Opcode, Operation, Reth, Syndrome};
-use softibself.add_origin(psn, trouble);wire::{Mtu, Psn};
+use softib_wire::packet::{Headers, Message, NakCode, Opcode, Operation, Reth, Syndrome};
+use softib_wire::{Mtu, Psn};
 
 use super::cause::Cause;
 use super::trouble::{Trouble, Troubles};
 use super::{At, Side};
 
 /// How many messages are remembered, to say which one a NAK refused.
-const RECENTself.add_origin(psn, trouble);REQUESTS: usize = 64;
+const RECENT_REQUESTS: usize = 64;
 /// How many packets are remembered, to say which frame was lost.
-const RECENTself.add_origin(psn, trouble);PACKETS: usize = 128;
+const RECENT_PACKETS: usize = 128;
 /// PSNs further apart than this belong to different lives of a queue pair.
 const WINDOW: i32 = 1 << 20;
 /// A responder that expects a PSN this far from all that were sent was set up with another.
@@ -40,13 +40,13 @@ pub(super) struct Requester {
     /// How many PSNs before `next` were used, up to the window.
     span: i32,
     /// Whether a READ of unknown length in packets may have used PSNs beyond `next`.
-    isself.add_origin(psn, trouble);nextself.add_origin(psn, trouble);vague: bool,
+    is_next_vague: bool,
     latest: Psn,
     /// The PSN after the highest one answered.
     answered: Option<Psn>,
     /// The latest stretch of skipped PSNs.
     hole: Option<(Psn, Psn)>,
-    lastself.add_origin(psn, trouble);activity: At,
+    last_activity: At,
     recent: VecDeque<Request>,
     /// The PSNs and frames of the latest requests and READ responses.
     frames: VecDeque<(Psn, u64)>,
@@ -54,9 +54,9 @@ pub(super) struct Requester {
     nak: Option<Round>,
     round: Option<Round>,
     /// Rounds of resending since the last response.
-    silentself.add_origin(psn, trouble);rounds: u32,
+    silent_rounds: u32,
     /// RNR NAKs since the last other response.
-    rnrself.add_origin(psn, trouble);naks: u32,
+    rnr_naks: u32,
 }
 
 impl Requester {
@@ -66,7 +66,7 @@ impl Requester {
     }
 
     /// Takes a request that `side` sent, and says whether it was sent before.
-    pub fn onself.add_origin(psn, trouble);request(
+    pub fn on_request(
         &mut self,
         headers: &Headers,
         mtu: Option<Mtu>,
@@ -74,44 +74,44 @@ impl Requester {
         troubles: &mut Troubles,
     ) -> bool {
         let (opcode, psn) = (headers.bth.opcode, headers.bth.psn);
-        let isself.add_origin(psn, trouble);read = opcode.operation() == Some(Operation::ReadRequest);
-        let isself.add_origin(psn, trouble);reliable = opcode.service().isself.add_origin(psn, trouble);someself.add_origin(psn, trouble);and(|service| service.isself.add_origin(psn, trouble);reliable());
+        let is_read = opcode.operation() == Some(Operation::ReadRequest);
+        let is_reliable = opcode.service().is_some_and(|service| service.is_reliable());
         let behind = self.next.since(psn);
-        let isself.add_origin(psn, trouble);old = (1..=self.span).contains(&behind);
-        let fillsself.add_origin(psn, trouble);hole = isself.add_origin(psn, trouble);old && self.fillself.add_origin(psn, trouble);hole(psn);
-        let isself.add_origin(psn, trouble);resent =
-            isself.add_origin(psn, trouble);old && isself.add_origin(psn, trouble);reliable && (!fillsself.add_origin(psn, trouble);hole || self.nak.isself.add_origin(psn, trouble);some() || self.round.isself.add_origin(psn, trouble);some());
-        if isself.add_origin(psn, trouble);resent {
-            self.resend(psn, isself.add_origin(psn, trouble);read, (side, at), troubles);
-        } else if !isself.add_origin(psn, trouble);old {
+        let is_old = (1..=self.span).contains(&behind);
+        let fills_hole = is_old && self.fill_hole(psn);
+        let is_resent =
+            is_old && is_reliable && (!fills_hole || self.nak.is_some() || self.round.is_some());
+        if is_resent {
+            self.resend(psn, is_read, (side, at), troubles);
+        } else if !is_old {
             let packets = headers
                 .reth
                 .zip(mtu)
-                .filter(|self.add_origin(psn, trouble);| isself.add_origin(psn, trouble);read)
+                .filter(|_| is_read)
                 .map(|(reth, mtu)| mtu.packets(reth.length));
-            self.advance(psn, packets.unwrapself.add_origin(psn, trouble);or(1));
-            self.isself.add_origin(psn, trouble);nextself.add_origin(psn, trouble);vague = isself.add_origin(psn, trouble);read && packets.isself.add_origin(psn, trouble);none();
+            self.advance(psn, packets.unwrap_or(1));
+            self.is_next_vague = is_read && packets.is_none();
             self.round = None;
             self.remember(psn, at);
         }
-        if opcode.operation().isself.add_origin(psn, trouble);someself.add_origin(psn, trouble);and(|operation| operation.position().starts()) && !isself.add_origin(psn, trouble);old {
-            if self.recent.len() == RECENTself.add_origin(psn, trouble);REQUESTS {
-                self.recent.popself.add_origin(psn, trouble);front();
+        if opcode.operation().is_some_and(|operation| operation.position().starts()) && !is_old {
+            if self.recent.len() == RECENT_REQUESTS {
+                self.recent.pop_front();
             }
             let atomic = headers.atomic.map(|atomic| Reth {
                 address: atomic.address,
                 rkey: atomic.rkey,
                 length: 8,
             });
-            self.recent.pushself.add_origin(psn, trouble);back(Request {
+            self.recent.push_back(Request {
                 frame: at.frame,
                 opcode,
                 psn,
                 memory: headers.reth.or(atomic),
             });
         }
-        (self.latest, self.lastself.add_origin(psn, trouble);activity) = (psn, at);
-        isself.add_origin(psn, trouble);resent
+        (self.latest, self.last_activity) = (psn, at);
+        is_resent
     }
 
     fn advance(&mut self, psn: Psn, packets: u32) {
@@ -120,119 +120,133 @@ impl Requester {
             (self.span, self.answered, self.hole) = (0, None, None);
         } else if skipped > 0 {
             self.span += skipped;
-            if !self.isself.add_origin(psn, trouble);nextself.add_origin(psn, trouble);vague {
+            if !self.is_next_vague {
                 self.missing += skipped as u64;
                 self.hole = Some((self.next, psn));
             }
         }
-        self.span = self.span.saturatingself.add_origin(psn, trouble);addself.add_origin(psn, trouble);unsigned(packets).min(WINDOW);
+        self.span = self.span.saturating_add_unsigned(packets).min(WINDOW);
         self.next = psn.plus(packets);
     }
 
-    fn fillself.add_origin(psn, trouble);hole(&mut self, psn: Psn) -> bool {
+    fn fill_hole(&mut self, psn: Psn) -> bool {
         let Some((start, end)) = &mut self.hole else { return false };
-        let isself.add_origin(psn, trouble);inside = psn.since(*start) >= 0 && end.since(psn) > 0;
-        if isself.add_origin(psn, trouble);inside {
+        let is_inside = psn.since(*start) >= 0 && end.since(psn) > 0;
+        if is_inside {
             *start = psn.plus(1);
             self.missing -= 1;
         }
-        isself.add_origin(psn, trouble);inside
+        is_inside
     }
 
-    fn resend(&mut self, psn: Psn, isself.add_origin(psn, trouble);read: bool, (side, at): (Side, At), troubles: &mut Troubles) {
+    fn resend(&mut self, psn: Psn, is_read: bool, (side, at): (Side, At), troubles: &mut Troubles) {
         self.resent += 1;
-        let startsself.add_origin(psn, trouble);round = self.round.isself.add_origin(psn, trouble);none() || psn.since(self.latest) <= 0;
-        if startsself.add_origin(psn, trouble);round {
-            let wasself.add_origin(psn, trouble);acknowledged = self.answered.isself.add_origin(psn, trouble);someself.add_origin(psn, trouble);and(|answered| answered.since(psn) > 0);
-            let isself.add_origin(psn, trouble);answering = self.silentself.add_origin(psn, trouble);rounds == 0 && self.answered.isself.add_origin(psn, trouble);some();
-            let round = self.nak.take().unwrapself.add_origin(psn, trouble);orself.add_origin(psn, trouble);else(|| {
-                let cause = if isself.add_origin(psn, trouble);read && isself.add_origin(psn, trouble);answering {
+        let starts_round = self.round.is_none() || psn.since(self.latest) <= 0;
+        if starts_round {
+            let was_acknowledged = self.answered.is_some_and(|answered| answered.since(psn) > 0);
+            let is_answering = self.silent_rounds == 0 && self.answered.is_some();
+            let round = self.nak.take().unwrap_or_else(|| {
+                let cause = if is_read && is_answering {
                     Cause::ReadRetry { psn }
                 } else {
-                    Cause::Retransmission { psn, wasself.add_origin(psn, trouble);acknowledged }
+                    Cause::Retransmission { psn, was_acknowledged }
                 };
                 troubles.note(cause.clone(), side, at);
                 (cause, side)
             });
             self.round = Some(round);
-            self.silentself.add_origin(psn, trouble);rounds += 1;
+            self.silent_rounds += 1;
         }
         let Some(trouble) =
-            self.round.asself.add_origin(psn, trouble);ref().andself.add_origin(psn, trouble);then(|(cause, side)| troubles.find(cause, *side))
+            self.round.as_ref().and_then(|(cause, side)| troubles.find(cause, *side))
         else {
             return;
         };
-        trouble.resentself.add_origin(psn, trouble);packets += 1;
-        if startsself.add_origin(psn, trouble);round {
-            trouble.lose(at.time.saturatingself.add_origin(psn, trouble);sub(self.lastself.add_origin(psn, trouble);activity.time));
-            trouble.addself.add_origin(psn, trouble);frame(at.frame);
-            self.add_origin(psn, trouble);|self.add_origin(psn, trouble);|self.add_origin(psn, trouble);
+        trouble.resent_packets += 1;
+        if starts_round {
+            trouble.lose(at.time.saturating_sub(self.last_activity.time));
+            trouble.add_frame(at.frame);
+            self.add_origin(psn, trouble);
         }
     }
 
-    fn requestself.add_origin(psn, trouble);of(&self, psn: Psn) -> Option<Request> {
+    fn remember(&mut self, psn: Psn, at: At) {
+        if self.frames.len() == RECENT_PACKETS {
+            self.frames.pop_front();
+        }
+        self.frames.push_back((psn, at.frame));
+    }
+
+    /// Adds the frame that last had `psn`, if the capture has it.
+    fn add_origin(&self, psn: Psn, trouble: &mut Trouble) {
+        if let Some(&(_, frame)) = self.frames.iter().rfind(|(known, _)| *known == psn) {
+            trouble.add_frame(frame);
+        }
+    }
+
+    fn request_of(&self, psn: Psn) -> Option<Request> {
         self.recent.iter().rfind(|request| (0..WINDOW).contains(&psn.since(request.psn))).copied()
     }
 
     /// Takes a response that `side` sent, and says whether it is a NAK.
-    pub fn onself.add_origin(psn, trouble);response(
+    pub fn on_response(
         &mut self,
         headers: &Headers,
         (side, at): (Side, At),
         troubles: &mut Troubles,
     ) -> bool {
         let psn = headers.bth.psn;
-        (self.silentself.add_origin(psn, trouble);rounds, self.lastself.add_origin(psn, trouble);activity) = (0, at);
+        (self.silent_rounds, self.last_activity) = (0, at);
         let cause = match headers.aeth.map(|aeth| aeth.syndrome) {
             Some(Syndrome::RnrNak { timer }) => Cause::Rnr { timer },
-            Some(Syndrome::Nak(NakCode::PSNself.add_origin(psn, trouble);SEQUENCEself.add_origin(psn, trouble);ERROR)) => {
-                let isself.add_origin(psn, trouble);near = (-MISMATCH..self.span + MISMATCH).contains(&self.next.since(psn));
-                if self.span == 0 || isself.add_origin(psn, trouble);near {
+            Some(Syndrome::Nak(NakCode::PSN_SEQUENCE_ERROR)) => {
+                let is_near = (-MISMATCH..self.span + MISMATCH).contains(&self.next.since(psn));
+                if self.span == 0 || is_near {
                     Cause::SequenceNak { expected: psn }
                 } else {
                     Cause::PsnMismatch { expected: psn, sent: self.latest }
                 }
             }
-            Some(Syndrome::Nak(code)) => Cause::Nak { code, psn, request: self.requestself.add_origin(psn, trouble);of(psn) },
-            self.add_origin(psn, trouble); => {
+            Some(Syndrome::Nak(code)) => Cause::Nak { code, psn, request: self.request_of(psn) },
+            _ => {
                 self.acknowledge(headers, at);
                 return false;
             }
         };
-        self.rnrself.add_origin(psn, trouble);naks = if matches!(cause, Cause::Rnr { .. }) { self.rnrself.add_origin(psn, trouble);naks + 1 } else { 0 };
+        self.rnr_naks = if matches!(cause, Cause::Rnr { .. }) { self.rnr_naks + 1 } else { 0 };
         let trouble = troubles.note(cause.clone(), side, at);
-        self.add_origin(psn, trouble);|self.add_origin(psn, trouble);|self.add_origin(psn, trouble);
+        self.add_origin(psn, trouble);
         (self.nak, self.round) = (Some((cause, side)), None);
         true
     }
 
     fn acknowledge(&mut self, headers: &Headers, at: At) {
         let after = headers.bth.psn.plus(1);
-        if self.answered.isself.add_origin(psn, trouble);noneself.add_origin(psn, trouble);or(|answered| after.since(answered) > 0) {
-            (self.answered, self.rnrself.add_origin(psn, trouble);naks, self.nak) = (Some(after), 0, None);
+        if self.answered.is_none_or(|answered| after.since(answered) > 0) {
+            (self.answered, self.rnr_naks, self.nak) = (Some(after), 0, None);
         }
-        let isself.add_origin(psn, trouble);data =
+        let is_data =
             headers.bth.opcode.operation().map(Operation::message) == Some(Message::ReadResponse);
         if is_data {
- self.remember(headers.bth.psn, at);
- }
+            self.remember(headers.bth.psn, at);
+        }
         let beyond = after.since(self.next);
-        if isself.add_origin(psn, trouble);data && self.isself.add_origin(psn, trouble);nextself.add_origin(psn, trouble);vague && (1..WINDOW).contains(&beyond) {
+        if is_data && self.is_next_vague && (1..WINDOW).contains(&beyond) {
             (self.next, self.span) = (after, (self.span + beyond).min(WINDOW));
         }
     }
 
     /// At the end of the capture, turns a wait that never ended into a failure.
-    pub fn conclude(&self, side: Side, rnrself.add_origin(psn, trouble);retries: Option<u8>, troubles: &mut Troubles) {
-        const FORself.add_origin(psn, trouble);EVER: u8 = 7;
-        if let Some((cause @ Cause::Retransmission { psn, wasself.add_origin(psn, trouble);acknowledged: false }, self.add_origin(psn, trouble);)) =
+    pub fn conclude(&self, side: Side, rnr_retries: Option<u8>, troubles: &mut Troubles) {
+        const FOR_EVER: u8 = 7;
+        if let Some((cause @ Cause::Retransmission { psn, was_acknowledged: false }, _)) =
             &self.round
-            && self.silentself.add_origin(psn, trouble);rounds >= 2
+            && self.silent_rounds >= 2
             && let Some(trouble) = troubles.find(cause, side)
         {
             trouble.cause = Cause::NoResponse { psn: *psn };
         }
-        if let Some(retries) = rnrself.add_origin(psn, trouble);retries.filter(|&n| n != FORself.add_origin(psn, trouble);EVER && self.rnrself.add_origin(psn, trouble);naks > n.into())
+        if let Some(retries) = rnr_retries.filter(|&n| n != FOR_EVER && self.rnr_naks > n.into())
             && let Some(trouble) = troubles.find(&Cause::Rnr { timer: 0 }, side.other())
         {
             trouble.cause = Cause::RnrExhausted { retries };

@@ -170,9 +170,12 @@ impl Summary {
     pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
         let setup = self.setup_time.map(|time| format!(", set up in {}", duration(time)));
         let (first, last, start) = (self.first_frame, self.last_frame, self.start.as_secs_f64());
- let time = if first == last { format!("frame {first}, at {start:.6} s") } else {
- let (lasting, setup) = (duration(self.duration), setup.unwrap_or_default());
- format!("frames {first} to {last}, starting at {start:.6} s, lasting {lasting}{setup}") };
+        let time = if first == last {
+            format!("frame {first}, at {start:.6} s")
+        } else {
+            let (lasting, setup) = (duration(self.duration), setup.unwrap_or_default());
+            format!("frames {first} to {last}, starting at {start:.6} s, lasting {lasting}{setup}")
+        };
         let mut facts = vec![("Time", time)];
         facts.extend(
             self.service_id
