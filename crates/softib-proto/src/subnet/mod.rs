@@ -15,6 +15,8 @@ mod manager;
 mod network;
 mod port;
 mod queries;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -8,6 +8,8 @@ pub mod performance;
 pub mod rmpp;
 pub mod sa;
 pub mod smp;
+#[cfg(test)]
+mod tests;
 
 pub use header::{Class, Header, Method, Status};
 pub use layout::{Attribute, Component, Layout};

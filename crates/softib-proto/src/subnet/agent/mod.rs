@@ -27,6 +27,7 @@ impl Network {
         } else {
             0
         };
+        let header = Header { base_version: Header::BASE_VERSION, ..header };
         response.set_header(&header.response(Status(status.0 | direction)));
         let keys = &self[self.end_port(at)].pkeys;
         response.pkey =
