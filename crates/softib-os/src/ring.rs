@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::doorbell::barrier;
 use crate::shared::SharedMemory;
 use crate::view::{Source, Target};
 
@@ -104,11 +105,16 @@ impl Producer {
     fn look_for_room(&mut self) -> bool {
         self.consumed = Cursor::from_word(self.memory.word(CONSUMED_AT).load(Acquire));
         let fits = self.fits();
-        if fits == self.wants_room {
-            self.wants_room = !fits;
-            self.memory.word(WANTS_ROOM_AT).store(u64::from(!fits), Relaxed);
+        if fits != self.wants_room {
+            return fits;
         }
-        fits
+        self.wants_room = !fits;
+        self.memory.word(WANTS_ROOM_AT).store(u64::from(!fits), Relaxed);
+        // The consumer may have made room just before it could see the wish.
+        fits || {
+            barrier();
+            self.look_for_room()
+        }
     }
 
     /// Adds a record, after [`Self::has_room`]. If `fill` fails, or we die before it returns, the consumer sees nothing.

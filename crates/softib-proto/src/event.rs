@@ -66,6 +66,7 @@ events! {
     Cm(cm),
     Fabric(fabric),
     Fault(fault),
+    Transport(transport),
     Program(program),
     Network(network),
     RdmaCm(rdma_cm),

@@ -1,0 +1,67 @@
+//! The environment that puts a command on a fabric.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Command;
+
+use softib_host::directory::{FABRIC_VARIABLE, NODE_VARIABLE, ROOT_VARIABLE};
+
+use crate::library;
+
+/// Without this, AddressSanitizer refuses to start behind any preloaded library.
+const ASAN_OPTION: &str = "verify_asan_link_order=0";
+
+pub fn enter(command: &mut Command, directory: &Path, node_root: &Path, node_name: Option<&str>) {
+    command.env(FABRIC_VARIABLE, directory).env(ROOT_VARIABLE, node_root);
+    match node_name {
+        Some(name) => command.env(NODE_VARIABLE, name),
+        None => command.env_remove(NODE_VARIABLE),
+    };
+    let inherited = |name| env::var_os(name).unwrap_or_default();
+    command.env("LD_PRELOAD", preload_list(&inherited("LD_PRELOAD"), &library::path_in(directory)));
+    let asan_options = inherited("ASAN_OPTIONS");
+    if !asan_options.to_string_lossy().contains(ASAN_OPTION) {
+        command.env("ASAN_OPTIONS", joined([OsStr::new(ASAN_OPTION), &asan_options]));
+    }
+}
+
+/// Takes a command off the enclosing fabric, if there is one.
+pub fn leave(command: &mut Command) {
+    command.env_remove(FABRIC_VARIABLE).env_remove(ROOT_VARIABLE).env_remove(NODE_VARIABLE);
+    if let Some(inherited) = env::var_os("LD_PRELOAD") {
+        command.env("LD_PRELOAD", preload_list(&inherited, Path::new("")));
+    }
+}
+
+/// The user's libraries come first, so that a tracer of theirs sees the calls that we answer.
+/// An enclosing run's copy of ours is dropped.
+fn preload_list(inherited: &OsStr, ours: &Path) -> OsString {
+    let entries = inherited.as_bytes().split(|byte| b" :".contains(byte));
+    let theirs = entries
+        .filter(|entry| !entry.ends_with(library::FILE_NAME.as_bytes()))
+        .map(OsStr::from_bytes);
+    joined(theirs.chain([ours.as_os_str()]))
+}
+
+fn joined<'a>(entries: impl IntoIterator<Item = &'a OsStr>) -> OsString {
+    entries.into_iter().filter(|entry| !entry.is_empty()).collect::<Vec<_>>().join(OsStr::new(":"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_preloads_are_kept_and_an_enclosing_runs_is_replaced() {
+        let list = |inherited: &str| {
+            preload_list(inherited.as_ref(), "/new/libsoftib_preload.so".as_ref())
+        };
+        assert_eq!(list(""), "/new/libsoftib_preload.so");
+        assert_eq!(
+            list("a.so b.so:/old/libsoftib_preload.so"),
+            "a.so:b.so:/new/libsoftib_preload.so"
+        );
+    }
+}

@@ -1,0 +1,40 @@
+//! Puts the preload library where the dynamic linker can load it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::StatVfsMountFlags;
+
+pub const FILE_NAME: &str = "libsoftib_preload.so";
+
+pub fn path_in(directory: &Path) -> PathBuf {
+    directory.join(FILE_NAME)
+}
+
+/// The directory is private, so nobody else can swap the library.
+pub fn install(directory: &Path) -> Result<()> {
+    let parent = directory.parent().unwrap_or(directory).display();
+    ensure!(
+        !directory.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte)),
+        "LD_PRELOAD cannot name a file in {parent}, which has a space or a colon; set TMPDIR to another directory"
+    );
+    ensure!(
+        !rustix::fs::statvfs(directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC),
+        "{parent} is mounted noexec, so no library can be loaded from it; set TMPDIR to another directory"
+    );
+    write(&path_in(directory)).with_context(|| format!("cannot put {FILE_NAME} in {parent}"))
+}
+
+#[cfg(embedded_library)]
+fn write(path: &Path) -> io::Result<()> {
+    std::fs::write(path, include_bytes!(env!("SOFTIB_EMBEDDED_LIBRARY")))
+}
+
+#[cfg(not(embedded_library))]
+fn write(path: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(
+        std::env::current_exe()?.with_file_name(FILE_NAME).canonicalize()?,
+        path,
+    )
+}

@@ -1,0 +1,68 @@
+//! What a run does with its fabric's events.
+
+use std::env;
+
+use anyhow::{Result, bail};
+use softib_host::fabric::Observer;
+use softib_proto::event::Record;
+
+use crate::say;
+
+const LOG_VARIABLE: &str = "SOFTIB_LOG";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum LogLevel {
+    Off,
+    /// Every failure.
+    Warn,
+    /// Routine steps too.
+    Debug,
+}
+
+#[derive(Debug)]
+pub struct Observers {
+    log: LogLevel,
+}
+
+impl Observers {
+    pub fn new() -> Result<Self> {
+        let log = match env::var_os(LOG_VARIABLE)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase()
+            .as_str()
+        {
+            "" | "off" => LogLevel::Off,
+            "warn" => LogLevel::Warn,
+            "debug" => LogLevel::Debug,
+            other => bail!("{LOG_VARIABLE} is {other:?}, but must be off, warn or debug"),
+        };
+        Ok(Self { log })
+    }
+
+    /// Called once, when the fabric has nothing more to say.
+    pub fn finish(&mut self, _command_failed: bool) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Observer for Observers {
+    fn event(&mut self, record: &Record) {
+        let (level, name) = if record.event.is_failure() {
+            (LogLevel::Warn, "warn")
+        } else {
+            (LogLevel::Debug, "debug")
+        };
+        if level <= self.log {
+            say(format_args!(
+                "{:.6} {name} {}: {record}",
+                record.time.0 as f64 / 1e9,
+                record.event.kind()
+            ));
+        }
+    }
+
+    fn wants_routine_events(&self) -> bool {
+        self.log == LogLevel::Debug
+    }
+}

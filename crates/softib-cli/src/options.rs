@@ -1,0 +1,155 @@
+//! The options that describe a new fabric, and the option that names a running one.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::ValueEnum;
+use softib_host::directory::{self, Directory, FABRIC_VARIABLE};
+use softib_host::fabric::Server;
+use softib_host::{Clock, Control};
+use softib_proto::device::{InterfaceAddress, LinkLayer};
+use softib_proto::fabric::{Fabric, Options};
+use softib_proto::topology::{self, Topology};
+
+use crate::library;
+use crate::observer::Observers;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Link {
+    /// InfiniBand
+    #[value(alias = "infiniband")]
+    Ib,
+    /// RoCEv2
+    Roce,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Manager {
+    /// Bring the ports up at once
+    Builtin,
+    /// Leave the ports in INIT, for a real subnet manager
+    None,
+}
+
+#[derive(Debug, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Fabric")]
+pub struct FabricArgs {
+    /// The link layer [default: ib]
+    #[arg(long, value_name = "LAYER", conflicts_with = "topology")]
+    link: Option<Link>,
+    /// Hosts on one switch, with the addresses 127.0.1.1, 127.0.1.2 and so on
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with = "topology")]
+    nodes: Vec<String>,
+    /// Read the fabric from TOML, from ibnetdiscover's output, or from an ibsim file
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+    /// The subnet manager [default: builtin]
+    #[arg(long, value_name = "MANAGER")]
+    sm: Option<Manager>,
+    /// The most connection requests that may wait for one listener [default: 1024]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    backlog: Option<u32>,
+    /// Break the fabric by this rule, such as 'drop any rate=5%'; repeatable
+    #[arg(long = "fault", value_name = "RULE")]
+    faults: Vec<String>,
+    /// The seed for the fault rules' choices [default: 0]
+    #[arg(long, value_name = "NUMBER")]
+    seed: Option<u64>,
+    /// Run protocol timers this many times faster
+    #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    time_scale: Option<u32>,
+    /// Poison what the specification leaves undefined, and warn of what works only by luck
+    #[arg(long)]
+    strict: bool,
+}
+
+impl FabricArgs {
+    /// Whether any option asks for a new fabric.
+    pub fn is_given(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// Makes the fabric live in `directory`, with the preload library beside it.
+    pub fn start(&self, directory: Directory, observers: Observers) -> Result<Server<Observers>> {
+        let defaults = Options::default();
+        let options = Options {
+            built_in_manager: self.sm != Some(Manager::None),
+            seed: self.seed.unwrap_or(defaults.seed),
+            faults: self.faults.clone(),
+            backlog_limit: self.backlog.unwrap_or(defaults.backlog_limit),
+            strict: self.strict,
+            ..defaults
+        };
+        let fabric = Fabric::new(&self.topology()?, options)?;
+        library::install(directory.path())?;
+        let clock = Clock::start(self.time_scale.unwrap_or(1));
+        Server::new(directory, fabric, clock, observers).context("cannot start the fabric")
+    }
+
+    fn topology(&self) -> Result<Topology> {
+        let link =
+            if self.link == Some(Link::Roce) { LinkLayer::Roce } else { LinkLayer::InfiniBand };
+        if let Some(path) = &self.topology {
+            let bytes =
+                read_topology(path).with_context(|| format!("cannot read {}", path.display()))?;
+            Ok(Topology::parse(&path.to_string_lossy(), &bytes)?)
+        } else if self.nodes.is_empty() {
+            Ok(Topology::single(link, host_addresses()))
+        } else {
+            Ok(Topology::star(&self.nodes, link)?)
+        }
+    }
+}
+
+/// Reads just enough of an oversized file for the parser to refuse it.
+fn read_topology(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(topology::MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Where a sandbox hides them, the node still answers to the loopback addresses.
+fn host_addresses() -> Vec<InterfaceAddress> {
+    let addresses = softib_os::interfaces::host_addresses().unwrap_or_default().into_iter();
+    addresses
+        .map(|host| InterfaceAddress {
+            address: host.address,
+            prefix_length: host.prefix_length,
+            interface: host.interface,
+        })
+        .collect()
+}
+
+#[derive(Debug, clap::Args)]
+pub struct LiveArgs {
+    /// A fabric started by `softib up` [default: that of the enclosing `softib run`]
+    #[arg(long, value_name = "NAME")]
+    pub fabric: Option<String>,
+}
+
+impl LiveArgs {
+    pub fn directory(&self) -> Result<PathBuf> {
+        match (&self.fabric, env::var_os(FABRIC_VARIABLE)) {
+            (Some(name), _) => Ok(directory::path_of(name)?),
+            (None, Some(directory)) => Ok(directory.into()),
+            (None, None) => bail!(
+                "there is no fabric here: run this under `softib run`, or name one with --fabric"
+            ),
+        }
+    }
+
+    pub fn connect(&self) -> Result<Control> {
+        Control::connect(&self.directory()?).map_err(|error| match (error.kind(), &self.fabric) {
+            (io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused, Some(name)) => {
+                anyhow!("no fabric called {name} is running; `softib up {name}` starts it")
+            }
+            (io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused, None) => {
+                anyhow!("the fabric of the enclosing `softib run` has ended")
+            }
+            _ => anyhow!(error).context("cannot reach the fabric"),
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! `softib run`: a command on a new fabric, or on a running one.
+
+use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+use std::{env, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use softib_host::Watch;
+use softib_host::directory::{Directory, FABRIC_VARIABLE};
+use softib_host::fabric::{Observer, Server};
+
+use crate::observer::Observers;
+use crate::options::{FabricArgs, LiveArgs};
+use crate::supervise::{Background, Ending, Supervisor};
+use crate::{environment, program, say};
+
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The host to run on [default: the first]. Inside a run, this joins the enclosing fabric
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Join a fabric that `softib up` started
+    #[arg(long = "fabric", value_name = "NAME")]
+    named: Option<String>,
+    /// The program and its arguments
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    fabric: FabricArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Some((program, arguments)) = args.command.split_first() else {
+        bail!("there is no command to run; try `softib run -- ibv_devinfo`");
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if let Some(obstacle) = program::obstacle(program) {
+        say(format_args!(
+            "warning: {} is {obstacle}, so it cannot load softib and will not see the fabric",
+            program.display()
+        ));
+    }
+    let is_inside_a_run = env::var_os(FABRIC_VARIABLE).is_some();
+    let ending = if args.named.is_some() {
+        ensure!(
+            !args.fabric.is_given(),
+            "--fabric joins a running fabric, so options that describe one belong to `softib up`"
+        );
+        on_named_fabric(&args, command)?
+    } else if is_inside_a_run && args.node.is_some() && !args.fabric.is_given() {
+        // The enclosing run already supervises us and shows the events.
+        join(&args, &mut command)?;
+        let error = command.exec();
+        cannot_start(&command, &error)
+    } else {
+        on_new_fabric(&args, command)?
+    };
+    Ok(ending.repeat())
+}
+
+fn on_new_fabric(args: &Args, mut command: Command) -> Result<Ending> {
+    let supervisor = Supervisor::new()?;
+    let mut server = args.fabric.start(Directory::private()?, Observers::new()?)?;
+    let (root, name) = server.prepare_node(args.node.as_deref())?;
+    environment::enter(&mut command, server.directory(), &root, name.as_deref());
+    let ending = supervise(&supervisor, command, &mut server)?;
+    server.catch_up()?;
+    server.observer().finish(ending != Ending::Exited(0))?;
+    Ok(ending)
+}
+
+fn on_named_fabric(args: &Args, mut command: Command) -> Result<Ending> {
+    let supervisor = Supervisor::new()?;
+    let observers = Observers::new()?;
+    let watch = join(args, &mut command)?.watch(observers.wants_routine_events())?;
+    let mut watcher = Watcher { watch: Some(watch), observers };
+    let ending = supervise(&supervisor, command, &mut watcher)?;
+    watcher.take_events();
+    watcher.observers.finish(ending != Ending::Exited(0))?;
+    Ok(ending)
+}
+
+fn join(args: &Args, command: &mut Command) -> Result<softib_host::Control> {
+    let live = LiveArgs { fabric: args.named.clone() };
+    let mut control = live.connect()?;
+    let (root, name) = control.prepare_node(args.node.as_deref())?;
+    environment::enter(command, &live.directory()?, &root, name.as_deref());
+    Ok(control)
+}
+
+fn supervise(
+    supervisor: &Supervisor,
+    mut command: Command,
+    background: &mut impl Background,
+) -> Result<Ending> {
+    match supervisor.spawn(&mut command) {
+        Ok(child) => supervisor.wait(child, background).context("the fabric failed"),
+        Err(error) => Ok(cannot_start(&command, &error)),
+    }
+}
+
+fn cannot_start(command: &Command, error: &io::Error) -> Ending {
+    let program = command.get_program().display();
+    if error.kind() == io::ErrorKind::NotFound {
+        say(format_args!("{program}: command not found"));
+        Ending::Exited(NOT_FOUND)
+    } else {
+        say(format_args!("cannot run {program}: {error}"));
+        Ending::Exited(NOT_EXECUTABLE)
+    }
+}
+
+impl Background for Server<Observers> {
+    fn work(&mut self, interrupt: BorrowedFd<'_>, limit: Option<Duration>) -> io::Result<()> {
+        self.serve(interrupt, limit).map(drop)
+    }
+}
+
+/// Shows the events of a fabric that another process runs.
+struct Watcher {
+    /// `None` once that fabric has ended.
+    watch: Option<Watch>,
+    observers: Observers,
+}
+
+impl Watcher {
+    fn take_events(&mut self) {
+        while let Some(watch) = &mut self.watch {
+            match watch.take() {
+                Ok(Some(record)) => self.observers.event(&record),
+                Ok(None) => break,
+                Err(_) => self.watch = None,
+            }
+        }
+        self.observers.flush();
+    }
+}
+
+impl Background for Watcher {
+    fn work(&mut self, interrupt: BorrowedFd<'_>, limit: Option<Duration>) -> io::Result<()> {
+        let mut watched = vec![PollFd::new(&interrupt, PollFlags::IN)];
+        watched.extend(self.watch.as_ref().map(|watch| PollFd::new(watch, PollFlags::IN)));
+        let timeout = limit.and_then(|limit| Timespec::try_from(limit).ok());
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, timeout.as_ref()))?;
+        self.take_events();
+        Ok(())
+    }
+}

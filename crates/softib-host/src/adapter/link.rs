@@ -1,0 +1,153 @@
+//! The engine's way out: moves the bytes that it names into lanes, and wakes their receivers.
+
+use std::io;
+
+use softib_os::doorbell::Attention;
+use softib_os::ring::MAX_PAYLOAD;
+use softib_proto::fabric::Resolution;
+use softib_proto::transport::{Atomic, Destination, Fault, Link, Payload, Room, Span};
+use softib_wire::Mtu;
+use softib_wire::packet::Headers;
+
+use super::memory::Memory;
+use super::ways::Ways;
+use crate::tally::{Tally, Traffic};
+
+#[derive(Debug)]
+pub(super) struct Outlet {
+    pub ways: Ways,
+    tally: Tally,
+    /// The senders with records that their receivers have not been told of.
+    unannounced: Vec<News>,
+    /// Why a way could not be made. Its packets are lost.
+    pub failure: Option<io::Error>,
+}
+
+#[derive(Debug)]
+struct News {
+    sender: usize,
+    has_request: bool,
+}
+
+impl Outlet {
+    pub fn new(ways: Ways, tally: Tally) -> Self {
+        Self { ways, tally, unannounced: Vec::new(), failure: None }
+    }
+
+    #[inline]
+    pub fn with<'a>(&'a mut self, memory: &'a Memory) -> Links<'a> {
+        Links { outlet: self, memory }
+    }
+
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        !self.unannounced.is_empty()
+    }
+
+    /// Wakes the receivers that would not notice their new records. A barrier must come first.
+    ///
+    /// One that was polling lately is left alone if we are `watching`, that is, will see it if it has stopped.
+    #[inline]
+    pub fn announce(&mut self, watching: bool) {
+        for news in self.unannounced.drain(..) {
+            let bell = &mut self.ways.senders[news.sender].bell;
+            if bell.wake() == Attention::Polling && news.has_request && !watching {
+                bell.doorbell.ring();
+            }
+        }
+    }
+
+    #[inline]
+    fn way(&mut self, to: &mut Destination<'_>) -> Option<u16> {
+        self.ways.find(to).map_err(|error| self.failure = Some(error)).ok()
+    }
+
+    #[inline]
+    fn note_news(&mut self, sender: usize, is_request: bool) {
+        match self.unannounced.iter_mut().find(|news| news.sender == sender) {
+            Some(news) => news.has_request |= is_request,
+            None => self.unannounced.push(News { sender, has_request: is_request }),
+        }
+    }
+}
+
+pub(super) struct Links<'a> {
+    outlet: &'a mut Outlet,
+    memory: &'a Memory,
+}
+
+impl Link for Links<'_> {
+    #[inline]
+    fn room(&mut self, to: &mut Destination<'_>) -> Room {
+        let Some(index) = self.outlet.way(to) else { return Room::Packet };
+        let Ways { ways, senders, .. } = &mut self.outlet.ways;
+        let way = &ways[usize::from(index)];
+        match (senders[way.sender].ring.has_room(), way.resolution) {
+            (false, _) => Room::Full,
+            (true, Resolution::Direct { .. }) => Room::Run(MAX_PAYLOAD as u32),
+            (true, _) => Room::Packet,
+        }
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        to: &mut Destination<'_>,
+        headers: &Headers,
+        payload: Payload<'_>,
+        run: Option<Mtu>,
+    ) -> Result<(), Fault> {
+        let Some(index) = self.outlet.way(to) else { return Ok(()) };
+        let Ways { ways, senders, .. } = &mut self.outlet.ways;
+        let way = &mut ways[usize::from(index)];
+        let (sender_index, sender, length) =
+            (way.sender, &mut senders[way.sender], payload.length());
+        if !sender.ring.has_room() {
+            return Ok(());
+        }
+        // An adapter is told where the packet arrives, and the fabric where it leaves.
+        let (port, direct) = match way.resolution {
+            Resolution::Direct { port, .. } => (port, true),
+            _ => (to.port, false),
+        };
+        sender.name_route(&mut way.route_number, port, to.route);
+        sender.send(way.route_number, headers, run, length as usize, |into| {
+            self.memory.gather(payload, into)
+        })?;
+        if direct {
+            let packets = run.map_or(1, |mtu| mtu.packets(length));
+            self.outlet.tally.add(index, Traffic { packets: packets.into(), bytes: length.into() });
+        }
+        self.outlet.note_news(sender_index, !headers.bth.opcode.is_response());
+        Ok(())
+    }
+
+    fn is_slow(&mut self, to: &mut Destination<'_>) -> bool {
+        let Some(index) = self.outlet.way(to) else { return false };
+        let ways = &mut self.outlet.ways;
+        let way = &ways.ways[usize::from(index)];
+        match way.resolution {
+            Resolution::Direct { .. } => ways.senders[way.sender].is_slow(),
+            Resolution::Relay { owner: Some(owner) } => ways.is_relayed_owner_slow(owner),
+            Resolution::Relay { owner: None } | Resolution::Network => false,
+        }
+    }
+
+    #[inline]
+    fn is_lossy(&mut self, to: &mut Destination<'_>) -> bool {
+        let way = self.outlet.way(to);
+        way.is_some_and(|index| {
+            self.outlet.ways.ways[usize::from(index)].resolution == Resolution::Network
+        })
+    }
+
+    #[inline]
+    fn write(&mut self, to: Span, bytes: &[u8]) -> Result<(), Fault> {
+        self.memory.target(to)?.place(bytes.into());
+        Ok(())
+    }
+
+    fn atomic(&mut self, at: Span, operation: Atomic) -> Result<u64, Fault> {
+        self.memory.atomic(at, operation)
+    }
+}

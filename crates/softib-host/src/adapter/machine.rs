@@ -1,0 +1,162 @@
+//! The engine with its memory and lanes, and the steps that move packets between them.
+
+use std::io;
+use std::sync::Arc;
+
+use softib_os::channel::Channel;
+use softib_os::doorbell::{Attention, barrier};
+use softib_proto::errno::Errno;
+use softib_proto::event::Event;
+use softib_proto::fabric::Request;
+use softib_proto::time::Instant;
+use softib_proto::transport::{Engine, Notification};
+
+use super::Signs;
+use super::link::Outlet;
+use super::memory::{Arrived, Memory};
+use super::pace::Pace;
+use crate::lane::Receiver;
+
+/// How many records one lane may hand over in one step.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Batch {
+    /// Few enough that acknowledgements, and other lanes, do not wait long.
+    Some = 32,
+    /// All that the lane held when the step began.
+    All = 1024,
+}
+
+pub(super) type Listener = Box<dyn FnMut(Notification) + Send>;
+
+/// Everything behind the adapter's lock.
+pub(super) struct Machine {
+    pub engine: Engine,
+    pub memory: Memory,
+    pub outlet: Outlet,
+    pub receivers: Vec<Receiver>,
+    pub signs: Arc<Signs>,
+    pub mailbox: Channel,
+    pub has_fabric: bool,
+    pub mail_seen: u64,
+    pub listeners: Vec<Listener>,
+    pub routine_events: bool,
+    pub pace: Pace,
+    /// Whether records were taken that the senders have not yet been told are answered.
+    pub unsettled: bool,
+}
+
+impl Machine {
+    #[inline]
+    pub fn has_arrivals(&self) -> bool {
+        self.has_mail() || self.receivers.iter().any(|receiver| !receiver.ring.is_empty())
+    }
+
+    #[inline]
+    pub fn has_mail(&self) -> bool {
+        self.signs.doorbell.mail() != self.mail_seen
+    }
+
+    /// Takes packets in and sends what follows from them. Returns how many records came.
+    #[inline]
+    pub fn step(&mut self, now: Instant, batch: Batch) -> usize {
+        if self.has_mail() {
+            self.read_mail(now);
+        }
+        let taken = self.take_in(now, batch);
+        self.send_out(now);
+        taken
+    }
+
+    #[inline]
+    pub fn take_in(&mut self, now: Instant, batch: Batch) -> usize {
+        let Self { engine, memory, outlet, receivers, .. } = self;
+        let mut taken = 0;
+        receivers.retain_mut(|receiver| {
+            for _ in 0..batch as usize {
+                let received = receiver.receive(|arrival, payload| {
+                    engine.handle_packet(
+                        now,
+                        arrival,
+                        &mut Arrived { memory, payload },
+                        &mut outlet.with(memory),
+                    );
+                });
+                match received {
+                    Ok(true) => taken += 1,
+                    Ok(false) => break,
+                    Err(error) => {
+                        outlet.failure = Some(error);
+                        return false;
+                    }
+                }
+            }
+            true
+        });
+        self.unsettled |= taken != 0;
+        taken
+    }
+
+    /// Transmits, wakes peers and hands out notifications, in that order: whoever learns of a receive may
+    /// hang up at once, and by then its acknowledgement must be on its way.
+    #[inline]
+    pub fn send_out(&mut self, now: Instant) {
+        if self.engine.has_transmit() {
+            self.engine.transmit(now, &mut self.outlet.with(&self.memory));
+        }
+        if self.outlet.has_news() || self.unsettled {
+            barrier();
+            self.outlet.announce(self.pace.attention == Attention::Polling);
+            if self.unsettled {
+                self.settle();
+            }
+        }
+        while let Some(notification) = self.engine.poll_notification() {
+            self.listeners.iter_mut().for_each(|listener| listener(notification));
+        }
+        while let Some(event) = self.engine.poll_event() {
+            self.report(event.into());
+        }
+        if let Some(error) = self.outlet.failure.take() {
+            self.report_failure(error);
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self) {
+        self.unsettled = self.engine.has_transmit();
+        for receiver in &mut self.receivers {
+            receiver.offer_room();
+            if !self.unsettled {
+                receiver.ring.settle();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn run_timers(&mut self, now: Instant) {
+        if self.engine.poll_timeout().is_some_and(|deadline| deadline <= now) {
+            // An answer that is already here is not late.
+            self.step(now, Batch::All);
+            self.engine.handle_timeout(now, &mut self.outlet.with(&self.memory));
+            self.send_out(now);
+        }
+    }
+
+    #[cold]
+    pub fn report(&self, event: Event) {
+        if self.routine_events || event.is_failure() {
+            self.signs.caller.tell(Request::Report(event));
+        }
+    }
+
+    #[cold]
+    pub fn report_failure(&self, error: io::Error) {
+        let reason =
+            format!("packets are lost, because shared memory with a peer cannot be used: {error}");
+        self.report(Event::Verb {
+            verb: "the adapter".to_owned(),
+            errno: Errno::from(error),
+            reason,
+        });
+    }
+}

@@ -1,0 +1,81 @@
+//! Acts on what the fabric tells an adapter unasked.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use softib_os::channel::Wait;
+use softib_os::doorbell::Doorbell;
+use softib_proto::fabric::{AdapterFaults, Notice};
+use softib_proto::time::{Duration, Instant};
+
+use super::machine::{Batch, Machine};
+use super::unpoisoned;
+use crate::lane::Receiver;
+use crate::protocol::{self, Mail, Peer, exactly};
+
+impl Machine {
+    #[cold]
+    pub(super) fn read_mail(&mut self, now: Instant) {
+        self.mail_seen = self.signs.doorbell.mail();
+        while self.has_fabric {
+            match self.mailbox.receive(Wait::No) {
+                Ok(None) => break,
+                Ok(Some(message)) => {
+                    let handled = protocol::decode(&message)
+                        .and_then(|mail| self.handle_mail(now, mail, message.descriptors));
+                    handled.unwrap_or_else(|error| self.report_failure(error));
+                }
+                Err(_) => self.lose_fabric(now),
+            }
+        }
+    }
+
+    fn handle_mail(
+        &mut self,
+        now: Instant,
+        mail: Mail,
+        descriptors: Vec<OwnedFd>,
+    ) -> io::Result<()> {
+        match mail {
+            Mail::Notice(notice) => self.handle_notice(notice),
+            Mail::Lane(peer) => {
+                let [ring, page, event] = exactly(descriptors)?;
+                self.receivers.push(Receiver::open(peer, ring, Doorbell::open([page, event])?)?);
+            }
+            Mail::Gone(client) => {
+                // What it sent before it died still counts.
+                self.take_in(now, Batch::All);
+                self.send_out(now);
+                self.receivers.retain(|receiver| receiver.peer != Peer::Adapter(client));
+                self.outlet.ways.remove_peer(Peer::Adapter(client));
+            }
+            Mail::Rerouted => self.outlet.ways.forget(),
+        }
+        Ok(())
+    }
+
+    fn handle_notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Device(device) => self.engine.update_device(device),
+            Notice::Faults(faults) => self.apply_faults(faults),
+        }
+    }
+
+    fn apply_faults(&mut self, faults: AdapterFaults) {
+        self.engine.set_strict(faults.strict);
+        let (by, jitter) = faults
+            .completion_delay
+            .map_or((Duration::ZERO, Duration::ZERO), |delay| (delay.by, delay.jitter));
+        self.engine.delay_completions(by, jitter);
+        self.signs.has_failing_verbs.store(!faults.verbs.is_empty(), Relaxed);
+        *unpoisoned(self.signs.failing_verbs.lock()) = faults.verbs;
+    }
+
+    /// To the program, the device has failed.
+    fn lose_fabric(&mut self, now: Instant) {
+        self.has_fabric = false;
+        self.receivers.clear();
+        self.engine.fail(now);
+    }
+}

@@ -1,0 +1,104 @@
+//! The memory that the engine's [`MemoryId`]s stand for.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+
+use softib_os::{BadAccess, MemoryChange, Region, Source, Target};
+use softib_proto::transport::{Atomic, Fault, Inbound, MemoryId, Payload, Span};
+
+#[derive(Debug, Default)]
+pub(super) struct Memory {
+    regions: Vec<Option<Region>>,
+    free: Vec<MemoryId>,
+}
+
+impl Memory {
+    pub fn add(&mut self, region: Region) -> MemoryId {
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.regions.push(None);
+            MemoryId(self.regions.len() as u32 - 1)
+        });
+        self.regions[id.0 as usize] = Some(region);
+        id
+    }
+
+    pub fn remove(&mut self, id: MemoryId) {
+        if self.regions.get_mut(id.0 as usize).and_then(Option::take).is_some() {
+            self.free.push(id);
+        }
+    }
+
+    pub fn note_change(&mut self, pages: &Range<usize>, change: MemoryChange) {
+        self.regions.iter_mut().flatten().for_each(|region| region.note_change(pages, change));
+    }
+
+    #[inline]
+    fn access<'a, T>(
+        &'a self,
+        span: Span,
+        view: impl FnOnce(&'a Region) -> Result<T, BadAccess>,
+    ) -> Result<T, Fault> {
+        let region =
+            self.regions.get(span.memory.0 as usize).and_then(Option::as_ref).ok_or(Fault)?;
+        view(region).map_err(|BadAccess| Fault)
+    }
+
+    #[inline]
+    pub fn source(&self, span: Span) -> Result<Source<'_>, Fault> {
+        self.access(span, |region| region.source(span.offset, span.length as usize))
+    }
+
+    #[inline]
+    pub fn target(&self, span: Span) -> Result<Target<'_>, Fault> {
+        self.access(span, |region| region.target(span.offset, span.length as usize))
+    }
+
+    /// Copies a payload into `into`, which is as long as it.
+    #[inline]
+    pub fn gather(&self, payload: Payload<'_>, into: Target<'_>) -> Result<(), Fault> {
+        match payload {
+            Payload::Bytes(bytes) => into.copy_from(bytes.into()),
+            Payload::Spans(spans) => {
+                let mut offset = 0;
+                for &span in spans {
+                    let source = self.source(span)?;
+                    into.part(offset, source.len()).ok_or(Fault)?.copy_from(source);
+                    offset += source.len();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn atomic(&self, at: Span, operation: Atomic) -> Result<u64, Fault> {
+        let word = self.access(at, |region| region.word(at.offset))?;
+        Ok(match operation {
+            Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
+            Atomic::CompareSwap { compare, swap } => {
+                word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|found| found)
+            }
+            Atomic::Store(value) => word.swap(value, SeqCst),
+        })
+    }
+}
+
+/// A payload that has arrived, and the memory that it may go to.
+pub(super) struct Arrived<'a> {
+    pub memory: &'a Memory,
+    pub payload: Source<'a>,
+}
+
+impl Inbound for Arrived<'_> {
+    #[inline]
+    fn place(&mut self, skip: u32, to: Span) -> Result<(), Fault> {
+        let part = self.payload.part(skip as usize, to.length as usize).ok_or(Fault)?;
+        self.memory.target(to)?.place(part);
+        Ok(())
+    }
+
+    fn word(&mut self) -> Option<[u8; 8]> {
+        let mut word = [0; 8];
+        Target::from(&mut word[..]).copy_from(self.payload);
+        (self.payload.len() == word.len()).then_some(word)
+    }
+}

@@ -1,0 +1,119 @@
+//! Decides who moves the packets, the program's polling thread or ours, and when to give up the CPU.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use softib_os::doorbell::Attention;
+use softib_proto::time::{Duration, Instant};
+
+use super::machine::{Batch, Machine};
+
+/// A polling program reads the clock once in this many polls.
+pub(super) const POLLS_PER_ROUND: u64 = 16;
+/// A program whose round of polls takes longer than this is not spinning, and cannot be relied on.
+const LONGEST_SPINNING_ROUND: Duration = Duration::from_micros(250);
+/// A peer that was polling, and leaves a record untouched for this long, has probably stopped.
+const NUDGE_AFTER: Duration = Duration::from_micros(5);
+/// After this long without a packet, whoever we wait for may be waiting for our CPU.
+const YIELD_AFTER: Duration = Duration::from_micros(50);
+
+#[derive(Debug)]
+pub(super) struct Pace {
+    pub attention: Attention,
+    /// When the progress thread wakes by itself, while it is asleep.
+    pub alarm: Option<Instant>,
+    /// Counts the program's calls other than polls.
+    pub calls: u64,
+    round_began: Instant,
+    /// Whether a packet or a completion came in this round.
+    pub fruitful: bool,
+    idle_since: Instant,
+    /// Each idle stretch nudges once.
+    nudged: bool,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            attention: Attention::Asleep,
+            alarm: None,
+            calls: 0,
+            round_began: Instant::default(),
+            fruitful: false,
+            idle_since: Instant::default(),
+            nudged: false,
+        }
+    }
+}
+
+impl Machine {
+    /// The caller must take a step afterwards: peers may have acted on the old value until now.
+    pub(super) fn announce(&mut self, attention: Attention) {
+        self.pace.attention = attention;
+        self.signs.doorbell.announce(attention);
+    }
+
+    /// Counts a poll, and says whether the caller should yield its CPU once it has let go of the lock.
+    #[inline]
+    pub(super) fn count_poll(&mut self) -> bool {
+        let polls = self.signs.polls.load(Relaxed) + 1;
+        self.signs.polls.store(polls, Relaxed);
+        polls.is_multiple_of(POLLS_PER_ROUND) && self.end_round()
+    }
+
+    fn end_round(&mut self) -> bool {
+        let clock = self.signs.clock;
+        let now = clock.now();
+        self.run_timers(now);
+        let spinning = clock.real(now - self.pace.round_began) < LONGEST_SPINNING_ROUND;
+        self.pace.round_began = now;
+        if spinning && self.pace.attention != Attention::Polling && !self.engine.has_armed_cq() {
+            self.announce(Attention::Polling);
+            // The progress thread must start to check that the polling goes on.
+            self.signs.doorbell.ring();
+        }
+        self.hand_over(now);
+
+        let cpu = rustix::thread::sched_getcpu();
+        self.signs.doorbell.set_cpu(cpu);
+        if std::mem::take(&mut self.pace.fruitful) {
+            (self.pace.idle_since, self.pace.nudged) = (now, false);
+            return false;
+        }
+        let idle = clock.real(now - self.pace.idle_since);
+        let shares_cpu = self.outlet.ways.senders.iter().any(|sender| {
+            sender.bell.doorbell.cpu() == Some(cpu) && sender.peer != self.signs.identity
+        });
+        if idle >= NUDGE_AFTER && !shares_cpu && !std::mem::replace(&mut self.pace.nudged, true) {
+            self.nudge();
+        }
+        shares_cpu || idle >= YIELD_AFTER
+    }
+
+    /// Wakes the peers that are taken to be polling, but have not read what we sent.
+    fn nudge(&self) {
+        for sender in &self.outlet.ways.senders {
+            let doorbell = &sender.bell.doorbell;
+            if doorbell.stretch().attention() == Attention::Polling
+                && sender.ring.consumed() != sender.ring.produced()
+            {
+                doorbell.ring();
+            }
+        }
+    }
+
+    /// Makes sure, before a call returns, that the progress thread carries on if the program never calls again.
+    #[inline]
+    pub(super) fn hand_over(&mut self, now: Instant) {
+        if self.pace.attention == Attention::Polling && self.engine.has_armed_cq() {
+            self.announce(Attention::Asleep);
+            self.step(now, Batch::All);
+        }
+        if self.pace.attention == Attention::Asleep
+            && let Some(deadline) = self.engine.poll_timeout()
+            && self.pace.alarm.is_none_or(|alarm| deadline < alarm)
+        {
+            self.pace.alarm = Some(deadline);
+            self.signs.doorbell.ring();
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The thread that plays the adapter while the program calls nothing.
+
+use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use softib_os::doorbell::Attention;
+use softib_proto::time::Duration;
+
+use super::Shared;
+use super::machine::Batch;
+use super::pace::POLLS_PER_ROUND;
+
+/// How often to check that a polling program still polls.
+const TICK: Duration = Duration::from_millis(1);
+/// How long to keep looking after the last packet, when the program does not need the CPU.
+const LINGER: Duration = Duration::from_micros(50);
+
+pub(super) struct Progress {
+    shared: Arc<Shared>,
+    /// Readable when the fabric has written, and for ever once it has ended.
+    mailbox: OwnedFd,
+    has_fabric: bool,
+    polls_seen: u64,
+    calls_seen: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Woken {
+    Timer,
+    Doorbell,
+    Mail,
+}
+
+impl Progress {
+    pub fn new(shared: Arc<Shared>, mailbox: OwnedFd) -> Self {
+        Self { shared, mailbox, has_fabric: true, polls_seen: 0, calls_seen: 0 }
+    }
+
+    pub fn run(mut self) {
+        // A program must get errors, not a hang, even from a fault of ours.
+        if catch_unwind(AssertUnwindSafe(|| self.serve_until_closed())).is_err() {
+            let (mut machine, now) = (self.shared.lock(), self.shared.signs.clock.now());
+            machine.engine.fail(now);
+            machine.send_out(now);
+        }
+    }
+
+    fn serve_until_closed(&mut self) {
+        let mut timeout = None;
+        loop {
+            let woken = self.sleep(timeout);
+            let signs = &self.shared.signs;
+            if signs.closed.load(Relaxed) {
+                return;
+            }
+            // The polling thread does all the work, and must not find its lock taken.
+            if woken == Woken::Timer && signs.doorbell.stretch().attention() == Attention::Polling {
+                let polls = signs.polls.load(Relaxed);
+                if polls - std::mem::replace(&mut self.polls_seen, polls) >= POLLS_PER_ROUND {
+                    timeout = Some(TICK);
+                    continue;
+                }
+            }
+            timeout = self.serve(woken);
+        }
+    }
+
+    fn sleep(&self, timeout: Option<Duration>) -> Woken {
+        let doorbell = &self.shared.signs.doorbell;
+        let mut watched =
+            [PollFd::new(doorbell, PollFlags::IN), PollFd::new(doorbell, PollFlags::empty())];
+        if self.has_fabric {
+            watched[1] = PollFd::new(&self.mailbox, PollFlags::IN);
+        }
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        let _ = rustix::event::poll(&mut watched, timeout.as_ref());
+        let [rung, mail] = watched.map(|descriptor| descriptor.revents());
+        if rung.contains(PollFlags::NVAL) {
+            // The program has closed our descriptors, as some daemons do. There is nothing left to wait on.
+            self.shared.signs.closed.store(true, Relaxed);
+        } else if !rung.is_empty() {
+            doorbell.silence();
+        }
+        match (rung.is_empty(), mail.is_empty()) {
+            (_, false) => Woken::Mail,
+            (false, true) => Woken::Doorbell,
+            (true, true) => Woken::Timer,
+        }
+    }
+
+    /// Works until there is nothing to do, and returns how long to sleep.
+    fn serve(&mut self, woken: Woken) -> Option<Duration> {
+        let clock = self.shared.signs.clock;
+        let mut machine = self.shared.lock();
+        if woken == Woken::Mail {
+            machine.read_mail(clock.now());
+            self.has_fabric = machine.has_fabric;
+        }
+        if machine.pace.attention == Attention::Polling && woken != Woken::Timer {
+            machine.step(clock.now(), Batch::All);
+            return Some(TICK);
+        }
+        // A program that has made no call since we last woke is a passive target, and leaves us its CPU.
+        let calls = machine.pace.calls + machine.signs.polls.load(Relaxed);
+        let passive = std::mem::replace(&mut self.calls_seen, calls) == calls;
+        let mut last_packet = None;
+        machine.announce(Attention::Awake);
+        loop {
+            let now = clock.now();
+            machine.run_timers(now);
+            let busy = machine.step(now, Batch::Some) != 0;
+            if busy {
+                last_packet = Some(now);
+            } else if !passive || last_packet.is_none_or(|last| clock.real(now - last) >= LINGER) {
+                machine.announce(Attention::Asleep);
+                machine.send_out(now);
+                if !machine.has_arrivals() {
+                    machine.pace.alarm = machine.engine.poll_timeout();
+                    return machine.pace.alarm.map(|alarm| clock.until(alarm));
+                }
+                machine.announce(Attention::Awake);
+            }
+            drop(machine);
+            if !busy {
+                rustix::thread::sched_yield();
+            }
+            machine = self.shared.lock();
+            match machine.pace.attention {
+                Attention::Polling => return Some(TICK),
+                Attention::Asleep => machine.announce(Attention::Awake),
+                Attention::Awake => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The adapters that are attached: their mail, their lanes to each other, and the traffic that they count.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use softib_os::channel::{Channel, Wait};
+use softib_os::doorbell::Doorbell;
+use softib_proto::device::{NodeId, PortId};
+use softib_proto::errno::Errno;
+use softib_proto::fabric::{ClientId, Fabric, Resolution};
+use softib_proto::route::Route;
+use softib_wire::Qpn;
+
+use super::poller::{Poller, Token};
+use super::relay::Relay;
+use super::{Observer, Server};
+use crate::lane::Receiver;
+use crate::protocol::{self, Mail, Peer, duplicates, exactly, invalid};
+use crate::tally::{Tally, Traffic};
+
+#[derive(Debug)]
+pub(super) struct Attached {
+    client: ClientId,
+    pub session: u32,
+    mailbox: Channel,
+    doorbell: Doorbell,
+    pub doorbell_descriptors: [OwnedFd; 2],
+    pub relay: Relay,
+    /// The adapters that it has a lane to or from, and that must hear of its death.
+    peers: Vec<ClientId>,
+    tally: Tally,
+    ways: Vec<CountedWay>,
+    /// Whether it holds resolutions of the current epoch.
+    has_resolved: bool,
+}
+
+#[derive(Debug, Default)]
+struct CountedWay {
+    from: PortId,
+    route: Route,
+    counted: Traffic,
+}
+
+impl Attached {
+    pub fn post(&mut self, poller: &Poller, mail: &Mail, descriptors: Vec<OwnedFd>) {
+        if protocol::push(&mut self.mailbox, mail, descriptors).is_ok() {
+            self.flush_mail(poller);
+        }
+    }
+
+    /// An error means that the adapter is gone, which its other socket will show.
+    pub fn flush_mail(&mut self, poller: &Poller) {
+        if self.mailbox.flush(Wait::No).is_ok() && self.mailbox.backlog() != 0 {
+            poller.forget(&self.mailbox);
+            poller.watch_for_room(&self.mailbox, Token::Mailbox(self.client));
+        }
+        self.doorbell.flag_mail();
+    }
+
+    pub fn open_doorbell(&self) -> io::Result<Doorbell> {
+        Doorbell::open(exactly(duplicates(&self.doorbell_descriptors)?)?)
+    }
+
+    fn meet(&mut self, peer: ClientId) {
+        if !self.peers.contains(&peer) {
+            self.peers.push(peer);
+        }
+    }
+}
+
+impl CountedWay {
+    fn count(&mut self, total: Traffic, fabric: &mut Fabric) {
+        let counted = std::mem::replace(&mut self.counted, total);
+        if counted != total {
+            let (packets, bytes) = (
+                total.packets.wrapping_sub(counted.packets),
+                total.bytes.wrapping_sub(counted.bytes),
+            );
+            fabric.count_direct(self.from, &self.route, packets, bytes);
+        }
+    }
+}
+
+impl<O: Observer> Server<O> {
+    pub(super) fn attach(
+        &mut self,
+        session: u32,
+        node: NodeId,
+        label: String,
+        descriptors: Vec<OwnedFd>,
+    ) -> io::Result<ClientId> {
+        let [page, event, tally, mailbox] = exactly(descriptors)?;
+        let doorbell_descriptors = [page, event];
+        let doorbell = Doorbell::open(exactly(duplicates(&doorbell_descriptors)?)?)?;
+        let tally = Tally::open(tally)?;
+        let client = self.fabric.attach(node, label);
+        let attached = Attached {
+            client,
+            session,
+            mailbox: Channel::new(mailbox),
+            doorbell,
+            doorbell_descriptors,
+            relay: Relay::default(),
+            peers: Vec::new(),
+            tally,
+            ways: Vec::new(),
+            has_resolved: false,
+        };
+        self.adapters.insert(client, attached);
+        Ok(client)
+    }
+
+    pub(super) fn detach(&mut self, client: ClientId) {
+        self.relay_from(client);
+        self.count_traffic_of(client);
+        let Some(adapter) = self.adapters.remove(&client) else { return };
+        for peer in adapter.peers {
+            if let Some(peer) = self.adapters.get_mut(&peer) {
+                peer.peers.retain(|&other| other != client);
+                peer.post(&self.poller, &Mail::Gone(client), Vec::new());
+            }
+        }
+        self.fabric.detach(self.clock.now(), client);
+    }
+
+    pub(super) fn resolve(
+        &mut self,
+        client: ClientId,
+        way: u16,
+        from: PortId,
+        route: Route,
+        qpn: Qpn,
+    ) -> io::Result<Resolution> {
+        let adapter = self.adapters.get_mut(&client).ok_or(Errno::ENODEV)?;
+        if adapter.ways.len() <= usize::from(way) {
+            adapter.ways.resize_with(usize::from(way) + 1, CountedWay::default);
+        }
+        let entry = &mut adapter.ways[usize::from(way)];
+        entry.count(adapter.tally.total(way), &mut self.fabric);
+        (entry.from, entry.route) = (from, route);
+        adapter.has_resolved = true;
+        Ok(self.fabric.resolve(from, &route, qpn))
+    }
+
+    /// Hands `client`'s new ring to `peer`, and returns the peer's doorbell.
+    pub(super) fn connect(
+        &mut self,
+        client: ClientId,
+        peer: Peer,
+        ring: OwnedFd,
+    ) -> io::Result<Vec<OwnedFd>> {
+        let adapter = self.adapters.get_mut(&client).ok_or(Errno::ENODEV)?;
+        let Peer::Adapter(other) = peer else {
+            let receiver = Receiver::open(Peer::Adapter(client), ring, adapter.open_doorbell()?)?;
+            if adapter.relay.receiver.replace(receiver).is_some() {
+                return Err(invalid("an adapter opened a second lane to the fabric"));
+            }
+            return duplicates(&self.doorbell_descriptors);
+        };
+        let mut descriptors = duplicates(&adapter.doorbell_descriptors)?;
+        descriptors.insert(0, ring);
+        adapter.meet(other);
+        let other = self.adapters.get_mut(&other).ok_or(Errno::ENODEV)?;
+        let doorbell = duplicates(&other.doorbell_descriptors)?;
+        other.meet(client);
+        other.post(&self.poller, &Mail::Lane(Peer::Adapter(client)), descriptors);
+        Ok(doorbell)
+    }
+
+    /// Brings the ports' counters up to date. Due before anything reads them or changes a path.
+    pub(super) fn count_direct_traffic(&mut self) {
+        for adapter in self.adapters.values_mut() {
+            count_ways(adapter, &mut self.fabric);
+        }
+    }
+
+    fn count_traffic_of(&mut self, client: ClientId) {
+        if let Some(adapter) = self.adapters.get_mut(&client) {
+            count_ways(adapter, &mut self.fabric);
+        }
+    }
+
+    pub(super) fn void_old_resolutions(&mut self) {
+        if std::mem::replace(&mut self.epoch, self.fabric.epoch()) == self.epoch {
+            return;
+        }
+        for adapter in self.adapters.values_mut() {
+            if std::mem::take(&mut adapter.has_resolved) {
+                adapter.post(&self.poller, &Mail::Rerouted, Vec::new());
+            }
+        }
+    }
+}
+
+fn count_ways(adapter: &mut Attached, fabric: &mut Fabric) {
+    for (way, entry) in adapter.ways.iter_mut().enumerate() {
+        entry.count(adapter.tally.total(way as u16), fabric);
+    }
+}

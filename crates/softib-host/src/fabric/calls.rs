@@ -1,0 +1,260 @@
+//! The connections to the fabric's socket, and the calls that come over them.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use rustix::process::{Pid, PidfdFlags, Signal};
+use softib_os::channel::{Channel, Message, Wait};
+use softib_proto::errno::Errno;
+use softib_proto::event::Record;
+use softib_proto::fabric::{ClientId, FileKind, Reply, Request};
+
+use super::poller::Token;
+use super::{Observer, Server};
+use crate::protocol::{self, Answer, Call, GREETING, exactly, invalid};
+
+/// Stands for a connection that is not an adapter.
+const CONTROL: ClientId = ClientId(u32::MAX);
+/// A watcher that falls this many events behind misses some, rather than filling our memory.
+const WATCHER_BACKLOG: usize = 1 << 16;
+
+#[derive(Debug)]
+pub(super) struct Session {
+    channel: Channel,
+    was_full: bool,
+    pid: Pid,
+    /// Readable once the process has died, which a socket that a child inherited would not show.
+    process: Option<OwnedFd>,
+    role: Role,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Stranger,
+    Control,
+    Adapter(ClientId),
+    Watcher { routine_events: bool },
+}
+
+type Outcome = io::Result<(Answer, Vec<OwnedFd>)>;
+
+fn plain(answer: Answer) -> Outcome {
+    Ok((answer, Vec::new()))
+}
+
+impl<O: Observer> Server<O> {
+    pub(super) fn accept(&mut self) {
+        match self.listener.accept().and_then(|(socket, _)| self.admit(socket)) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                // Turn the caller away, or it would wait, and we would spin, until a descriptor is free.
+                if error.raw_os_error() == Some(Errno::EMFILE.0)
+                    && self.spare_descriptor.take().is_some()
+                {
+                    drop(self.listener.accept());
+                    self.spare_descriptor = self.doorbell_descriptors[1].try_clone().ok();
+                }
+                self.report_trouble("admit a program", &error);
+            }
+            _ => {}
+        }
+    }
+
+    fn admit(&mut self, socket: UnixStream) -> io::Result<()> {
+        let credentials = rustix::net::sockopt::socket_peercred(&socket)?;
+        if credentials.uid != rustix::process::geteuid() {
+            let text = format!(
+                "it runs as user {}, and a fabric serves only its own user",
+                credentials.uid.as_raw()
+            );
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, text));
+        }
+        let id = self.next_session;
+        self.next_session = id.wrapping_add(1);
+        self.poller.watch(&socket, Token::Session(id))?;
+        let session = Session {
+            channel: Channel::new(socket),
+            was_full: false,
+            pid: credentials.pid,
+            process: None,
+            role: Role::Stranger,
+        };
+        self.sessions.insert(id, session);
+        Ok(())
+    }
+
+    /// Reads once, handles the calls that are complete, and says whether there may be more.
+    pub(super) fn read_session(&mut self, id: u32) -> bool {
+        self.serve_session(id).unwrap_or_else(|_| {
+            self.end_session(id);
+            false
+        })
+    }
+
+    fn serve_session(&mut self, id: u32) -> io::Result<bool> {
+        let more = self.session(id)?.channel.read(Wait::No)?;
+        while let Some(message) = self.session(id)?.channel.take_received()? {
+            self.handle_message(id, message)?;
+        }
+        let session = self.sessions.get_mut(&id).ok_or(Errno::ENOENT)?;
+        // A caller that died before its answer may have more to say, which the next read finds out.
+        let _ = self.poller.flush(&mut session.channel, Token::Session(id), &mut session.was_full);
+        Ok(more)
+    }
+
+    fn session(&mut self, id: u32) -> io::Result<&mut Session> {
+        Ok(self.sessions.get_mut(&id).ok_or(Errno::ENOENT)?)
+    }
+
+    pub(super) fn end_session(&mut self, id: u32) {
+        if let Some(Session { role: Role::Adapter(client), .. }) = self.sessions.remove(&id) {
+            self.detach(client);
+        }
+    }
+
+    /// Cuts a program's power. One that hosts this very fabric only loses its device.
+    pub(super) fn kill_session(&mut self, id: u32) {
+        if let Some(Session { process: Some(process), pid, .. }) = self.sessions.get(&id)
+            && *pid != rustix::process::getpid()
+        {
+            let _ = rustix::process::pidfd_send_signal(process, Signal::KILL);
+        }
+        self.end_session(id);
+    }
+
+    fn handle_message(&mut self, id: u32, message: Message) -> io::Result<()> {
+        let session = self.session(id)?;
+        let client = match session.role {
+            Role::Stranger => {
+                session.channel.push(GREETING.as_bytes(), Vec::new());
+                session.channel.flush(Wait::No)?;
+                session.role = Role::Control;
+                return if message.bytes == GREETING.as_bytes() {
+                    Ok(())
+                } else {
+                    Err(invalid("another release"))
+                };
+            }
+            Role::Adapter(client) => client,
+            Role::Control | Role::Watcher { .. } => CONTROL,
+        };
+        let call: Call = protocol::decode(&message)?;
+        let wants_answer = !matches!(call, Call::Tell(_));
+        // What it sent before it called, such as the acknowledgement before a disconnect, goes first.
+        self.relay_from(client);
+        let outcome = self.handle_call(id, client, call, message.descriptors);
+        self.dispatch_outputs();
+        if !wants_answer {
+            return Ok(());
+        }
+        let (answer, descriptors) = outcome.unwrap_or_else(|error| {
+            (
+                error.raw_os_error().map_or_else(
+                    || Answer::Failed(error.to_string()),
+                    |errno| Answer::Refused(Errno(errno)),
+                ),
+                Vec::new(),
+            )
+        });
+        protocol::push(&mut self.session(id)?.channel, &answer, descriptors)
+    }
+
+    fn handle_call(
+        &mut self,
+        id: u32,
+        client: ClientId,
+        call: Call,
+        descriptors: Vec<OwnedFd>,
+    ) -> Outcome {
+        match call {
+            Call::Attach { node, label } if client == CONTROL => {
+                self.become_adapter(id, node.as_deref(), label, descriptors)
+            }
+            Call::Attach { .. } => Err(Errno::EISCONN.into()),
+            Call::Request(request) | Call::Tell(request) => {
+                plain(Answer::Reply(self.request(client, request)?))
+            }
+            Call::Open(kind) => self.open_file(client, kind),
+            Call::Resolve { way, from, route, qpn } => {
+                plain(Answer::Resolved(self.resolve(client, way, from, route, qpn)?))
+            }
+            Call::Connect(peer) => {
+                let [ring] = exactly(descriptors)?;
+                Ok((Answer::Connected, self.connect(client, peer, ring)?))
+            }
+            Call::IsSlow(owner) => plain(Answer::Slow(self.is_slow(client, owner))),
+            Call::Prepare { node } => {
+                let (root, name) = self.prepare_node(node.as_deref())?;
+                plain(Answer::Prepared { root, name })
+            }
+            Call::Watch { routine_events } if client == CONTROL => {
+                self.session(id)?.role = Role::Watcher { routine_events };
+                plain(Answer::Reply(Reply::Done))
+            }
+            Call::Watch { .. } => Err(Errno::EISCONN.into()),
+            Call::Shutdown => {
+                self.shutting_down = true;
+                plain(Answer::Reply(Reply::Done))
+            }
+        }
+    }
+
+    fn request(&mut self, client: ClientId, request: Request) -> Result<Reply, Errno> {
+        if matches!(request, Request::Status | Request::Fault(_) | Request::Umad(..)) {
+            self.count_direct_traffic();
+        }
+        self.fabric.handle_request(self.clock.now(), client, request)
+    }
+
+    fn become_adapter(
+        &mut self,
+        id: u32,
+        node: Option<&str>,
+        label: String,
+        descriptors: Vec<OwnedFd>,
+    ) -> Outcome {
+        let node = self.find_node(node)?;
+        let client = self.attach(id, node, label, descriptors)?;
+        let session = self.sessions.get_mut(&id).ok_or(Errno::ENOENT)?;
+        session.role = Role::Adapter(client);
+        // Without a pidfd (before Linux 5.3, or under valgrind) the socket's hang-up has to do.
+        session.process = rustix::process::pidfd_open(session.pid, PidfdFlags::empty()).ok();
+        if let Some(process) = &session.process {
+            self.poller.watch(process, Token::Process(id))?;
+        }
+        let watched = self
+            .sessions
+            .values()
+            .any(|session| session.role == Role::Watcher { routine_events: true });
+        let routine_events = watched || self.observer.wants_routine_events();
+        plain(Answer::Attached {
+            client,
+            node: self.fabric.subnet().node(node),
+            clock: self.clock,
+            routine_events,
+        })
+    }
+
+    fn open_file(&mut self, client: ClientId, kind: FileKind) -> Outcome {
+        let (file, descriptor) = self.files.open(&self.poller)?;
+        self.request(client, Request::Open { file, kind })
+            .inspect_err(|_| self.files.remove(file))?;
+        Ok((Answer::Opened(file), vec![descriptor]))
+    }
+
+    pub(super) fn tell_watchers(&mut self, record: &Record) {
+        for (&id, session) in &mut self.sessions {
+            if let Role::Watcher { routine_events } = session.role
+                && (routine_events || record.event.is_failure())
+                && session.channel.backlog() < WATCHER_BACKLOG
+                && protocol::push(&mut session.channel, record, Vec::new()).is_ok()
+            {
+                let _ = self.poller.flush(
+                    &mut session.channel,
+                    Token::Session(id),
+                    &mut session.was_full,
+                );
+            }
+        }
+    }
+}

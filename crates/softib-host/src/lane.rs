@@ -1,0 +1,307 @@
+//! Packets from one process to another: a ring, and the doorbell of whoever is at its far end.
+//!
+//! A record's head is a tag and the transport headers. A route is sent once and then named by its number, which lets a
+//! small message fit one cache line.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustc_hash::FxHashMap;
+use softib_os::doorbell::{Attention, Doorbell, Stretch};
+use softib_os::ring::{Consumer, HEAD_CAPACITY, Producer};
+use softib_os::{Source, Target};
+use softib_proto::device::PortId;
+use softib_proto::route::Route;
+use softib_proto::transport::Arrival;
+use softib_wire::Mtu;
+use softib_wire::packet::Headers;
+
+use crate::protocol::{Peer, invalid};
+
+/// The record's kind (0 for a packet, an MTU code for a run), a spare byte, and the route's number.
+const TAG: usize = 4;
+const DEFINES_ROUTE: u8 = 0xff;
+const LONGEST_ROUTE: usize = 96;
+
+/// Names a route to one lane's receiver.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct RouteNumber(u64);
+
+impl RouteNumber {
+    #[inline]
+    fn tag(self, kind: u8) -> [u8; TAG] {
+        let [low, high, ..] = self.0.to_le_bytes();
+        [kind, 0, low, high]
+    }
+
+    #[inline]
+    fn lap(self) -> u64 {
+        self.0 >> u16::BITS
+    }
+}
+
+/// The far end's doorbell, rung at most once for each stretch of its attention.
+#[derive(Debug)]
+pub(crate) struct Bell {
+    pub doorbell: Doorbell,
+    rung: Option<Stretch>,
+}
+
+impl Bell {
+    fn new(doorbell: Doorbell) -> Self {
+        Self { doorbell, rung: None }
+    }
+
+    /// Wakes the far end if it sleeps. A barrier must lie between this and the news that it is to see.
+    #[inline]
+    pub fn wake(&mut self) -> Attention {
+        let stretch = self.doorbell.stretch();
+        if stretch.attention() == Attention::Asleep && self.rung != Some(stretch) {
+            self.rung = Some(stretch);
+            self.doorbell.ring();
+        }
+        stretch.attention()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Sender {
+    pub peer: Peer,
+    pub ring: Producer,
+    pub bell: Bell,
+    routes: FxHashMap<(PortId, Route), RouteNumber>,
+    /// The receiver's table is bounded, so numbers come round again, and those of an earlier lap are void.
+    next_route: RouteNumber,
+    /// What had been sent when a timer first found the receiver behind.
+    awaited: Option<u32>,
+}
+
+impl Sender {
+    pub fn new(peer: Peer, ring: Producer, doorbell: Doorbell) -> Self {
+        let next_route = RouteNumber(1 << u16::BITS);
+        Self {
+            peer,
+            ring,
+            bell: Bell::new(doorbell),
+            routes: FxHashMap::default(),
+            next_route,
+            awaited: None,
+        }
+    }
+
+    /// Makes `number` name this route, which arrives at `port`. Needs room in the ring.
+    #[inline]
+    pub fn name_route(&mut self, number: &mut RouteNumber, port: PortId, route: &Route) {
+        if number.lap() != self.next_route.lap() {
+            *number = self
+                .routes
+                .get(&(port, *route))
+                .copied()
+                .unwrap_or_else(|| self.define_route(port, route));
+        }
+    }
+
+    #[cold]
+    fn define_route(&mut self, port: PortId, route: &Route) -> RouteNumber {
+        let number = self.next_route;
+        let mut buffer = [0; LONGEST_ROUTE];
+        let bytes =
+            &*postcard::to_slice(&(port, route), &mut buffer).expect("a route fits its buffer");
+        let Ok(()) = self.ring.push(&number.tag(DEFINES_ROUTE), bytes.len(), copying(bytes));
+        self.routes.insert((port, *route), number);
+        self.next_route.0 += 1;
+        if self.next_route.lap() != number.lap() {
+            self.routes.clear();
+        }
+        number
+    }
+
+    /// Sends a packet or a run, whose payload `fill` writes. Needs room in the ring.
+    #[inline]
+    pub fn send<E>(
+        &mut self,
+        route: RouteNumber,
+        headers: &Headers,
+        run: Option<Mtu>,
+        length: usize,
+        fill: impl FnOnce(Target<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut head = [0; HEAD_CAPACITY];
+        head[..TAG].copy_from_slice(&route.tag(run.map_or(0, Mtu::code)));
+        // Headers that their own opcode does not fit cannot be sent, which to the receiver is a lost packet.
+        let Ok(headers_length) = headers.emit(&mut head[TAG..]) else { return Ok(()) };
+        self.ring.push(&head[..TAG + headers_length], length, fill)
+    }
+
+    /// Whether a missing answer may only mean that the receiver has not run.
+    ///
+    /// Under steady traffic a ring is never settled. So once the receiver has taken all that was in it at one
+    /// timeout, the next timeout counts.
+    pub fn is_slow(&mut self) -> bool {
+        let caught_up = self
+            .awaited
+            .is_some_and(|awaited| self.ring.consumed().wrapping_sub(awaited) as i32 > 0);
+        if caught_up || self.ring.is_settled() {
+            self.awaited = None;
+            return false;
+        }
+        self.awaited.get_or_insert(self.ring.produced());
+        true
+    }
+}
+
+/// A `fill` for a payload that is already at hand.
+pub(crate) fn copying(
+    bytes: &[u8],
+) -> impl FnOnce(Target<'_>) -> Result<(), std::convert::Infallible> {
+    move |target| {
+        target.copy_from(bytes.into());
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Receiver {
+    pub peer: Peer,
+    pub ring: Consumer,
+    pub bell: Bell,
+    routes: Vec<(PortId, Route)>,
+}
+
+impl Receiver {
+    pub fn open(peer: Peer, ring: OwnedFd, doorbell: Doorbell) -> io::Result<Self> {
+        Ok(Self {
+            peer,
+            ring: Consumer::open(ring)?,
+            bell: Bell::new(doorbell),
+            routes: Vec::new(),
+        })
+    }
+
+    /// Takes one record, and says whether there was one. After an error the lane is useless.
+    #[inline]
+    pub fn receive(&mut self, handle: impl FnOnce(Arrival<'_>, Source<'_>)) -> io::Result<bool> {
+        let routes = &mut self.routes;
+        let read = |head: &[u8], payload: Source<'_>| {
+            let (&[kind, _, low, high], headers) =
+                head.split_first_chunk().ok_or_else(|| invalid("a record has no tag"))?;
+            let number = usize::from(u16::from_le_bytes([low, high]));
+            if kind == DEFINES_ROUTE {
+                return learn_route(routes, number, payload);
+            }
+            let (port, route) =
+                routes.get(number).ok_or_else(|| invalid("a record names an unknown route"))?;
+            let (headers, _) = Headers::parse(headers).map_err(invalid)?;
+            let length = payload.len() as u32;
+            handle(
+                Arrival {
+                    port: *port,
+                    route,
+                    headers: &headers,
+                    length,
+                    run: Mtu::from_code(kind),
+                },
+                payload,
+            );
+            Ok(())
+        };
+        Ok(self.ring.pop(read).map_err(invalid)?.transpose()?.is_some())
+    }
+
+    /// Wakes the sender if it waits for room. A barrier must lie between this and the last record taken.
+    #[inline]
+    pub fn offer_room(&mut self) {
+        if self.ring.producer_wants_room() {
+            self.bell.wake();
+        }
+    }
+}
+
+#[cold]
+fn learn_route(
+    routes: &mut Vec<(PortId, Route)>,
+    number: usize,
+    payload: Source<'_>,
+) -> io::Result<()> {
+    let route = postcard::from_bytes(&payload.to_vec()).map_err(invalid)?;
+    if number == routes.len() {
+        routes.push(route);
+    }
+    *routes.get_mut(number).ok_or_else(|| invalid("a route's number skips ahead"))? = route;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use softib_wire::{Lid, QKey, Qpn};
+
+    use super::*;
+
+    fn lane() -> (Sender, Receiver) {
+        let (ring, file) = Producer::create().unwrap();
+        let doorbell = || Doorbell::create().unwrap().0;
+        (
+            Sender::new(Peer::Fabric, ring, doorbell()),
+            Receiver::open(Peer::Fabric, file, doorbell()).unwrap(),
+        )
+    }
+
+    fn send(sender: &mut Sender, number: &mut RouteNumber, route: &Route) {
+        assert!(sender.ring.has_room());
+        sender.name_route(number, PortId::default(), route);
+        let Ok(()) = sender.send(
+            *number,
+            &Headers::datagram(Qpn::GSI, QKey::GSI, Qpn::GSI),
+            None,
+            2,
+            copying(b"hi"),
+        );
+    }
+
+    fn arrived(receiver: &mut Receiver) -> Vec<Route> {
+        let mut routes = Vec::new();
+        while receiver.receive(|arrival, _| routes.push(*arrival.route)).unwrap() {}
+        routes
+    }
+
+    #[test]
+    fn a_route_stays_right_when_its_number_comes_round_again() {
+        let (mut sender, mut receiver) = lane();
+        let (first, mut first_number) =
+            (Route { slid: Lid(9), ..Route::default() }, RouteNumber::default());
+        send(&mut sender, &mut first_number, &first);
+        assert_eq!(arrived(&mut receiver), [first]);
+        for dlid in 0..=u16::MAX {
+            let other = Route { dlid: Lid(dlid), ..Route::default() };
+            send(&mut sender, &mut RouteNumber::default(), &other);
+            assert_eq!(arrived(&mut receiver), [other]);
+        }
+        send(&mut sender, &mut first_number, &first);
+        assert_eq!(arrived(&mut receiver), [first]);
+    }
+
+    #[test]
+    fn a_receiver_is_slow_until_it_has_answered_or_moved_past_what_was_awaited() {
+        let (mut sender, mut receiver) = lane();
+        let mut number = RouteNumber::default();
+        send(&mut sender, &mut number, &Route::default());
+        assert!(sender.is_slow() && sender.is_slow());
+        arrived(&mut receiver);
+        assert!(sender.is_slow(), "it has taken the packet, but may not have answered");
+        send(&mut sender, &mut number, &Route::default());
+        arrived(&mut receiver);
+        assert!(!sender.is_slow());
+        receiver.ring.settle();
+        assert!(!sender.is_slow());
+    }
+
+    #[test]
+    fn a_packet_on_an_unknown_route_is_an_error() {
+        let (mut sender, mut receiver) = lane();
+        let Ok(()) = sender.ring.push(&RouteNumber(7).tag(0), 0, copying(&[]));
+        assert_eq!(
+            receiver.receive(|_, _| ()).unwrap_err().to_string(),
+            "a record names an unknown route"
+        );
+    }
+}

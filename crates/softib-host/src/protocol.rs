@@ -1,0 +1,125 @@
+//! What programs and the fabric process say to each other. It is private, and may differ in every release.
+//!
+//! A program makes calls on one socket and waits there for each answer. What the fabric tells it unasked comes on a
+//! second socket, so that its progress thread and its callers never read each other's messages.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use softib_os::channel::{Channel, Message};
+use softib_proto::device::{Node, PortId};
+use softib_proto::errno::Errno;
+use softib_proto::fabric::{ClientId, FileId, FileKind, Notice, Reply, Request, Resolution};
+use softib_proto::route::Route;
+use softib_wire::Qpn;
+
+use crate::clock::Clock;
+
+/// The first message each way, as plain text so that any two releases can name each other.
+/// The last number changes with this file, the types that it carries, or the layout of shared memory.
+pub(crate) const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 1)");
+
+/// Who is at the other end of a lane.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Peer {
+    Fabric,
+    Adapter(ClientId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Call {
+    /// Makes the caller an adapter. Carries its doorbell, its tally, and the socket for [`Mail`].
+    Attach {
+        node: Option<String>,
+        label: String,
+    },
+    Request(Request),
+    /// A request whose answer nobody waits for.
+    Tell(Request),
+    Open(FileKind),
+    /// Asks how to reach `qpn`, and says that traffic this way is counted in entry `way` of the caller's tally.
+    Resolve {
+        way: u16,
+        from: PortId,
+        route: Route,
+        qpn: Qpn,
+    },
+    /// Carries a new ring from the caller to this peer.
+    Connect(Peer),
+    /// Asks whether packets relayed to this adapter may merely be waiting for it to run.
+    IsSlow(ClientId),
+    /// Writes this node's sysfs tree, and keeps it current.
+    Prepare {
+        node: Option<String>,
+    },
+    /// Turns the connection into a stream of event records.
+    Watch {
+        routine_events: bool,
+    },
+    Shutdown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Answer {
+    Attached {
+        client: ClientId,
+        node: Node,
+        clock: Clock,
+        routine_events: bool,
+    },
+    Reply(Reply),
+    /// Carries the file.
+    Opened(FileId),
+    Resolved(Resolution),
+    /// Carries the peer's doorbell.
+    Connected,
+    Slow(bool),
+    Prepared {
+        root: PathBuf,
+        name: Option<String>,
+    },
+    Refused(Errno),
+    /// A refusal that a person will read.
+    Failed(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Mail {
+    Notice(Notice),
+    /// Carries a new ring from this peer, and its doorbell.
+    Lane(Peer),
+    Gone(ClientId),
+    /// Every resolution so far is void.
+    Rerouted,
+}
+
+pub(crate) fn push(
+    channel: &mut Channel,
+    value: &impl Serialize,
+    descriptors: Vec<OwnedFd>,
+) -> io::Result<()> {
+    channel.push(&postcard::to_stdvec(value).map_err(invalid)?, descriptors);
+    Ok(())
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(message: &Message) -> io::Result<T> {
+    postcard::from_bytes(&message.bytes).map_err(invalid)
+}
+
+/// The descriptors that a message must carry. The kernel leaves them out for a process that has too many.
+pub(crate) fn exactly<const COUNT: usize>(
+    descriptors: Vec<OwnedFd>,
+) -> io::Result<[OwnedFd; COUNT]> {
+    descriptors.try_into().map_err(|_| Errno::EMFILE.into())
+}
+
+pub(crate) fn duplicates(descriptors: &[OwnedFd]) -> io::Result<Vec<OwnedFd>> {
+    descriptors.iter().map(OwnedFd::try_clone).collect()
+}
+
+pub(crate) fn invalid(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
