@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use softib_wire::adapter::MadIfcModifiers;
 use softib_wire::{Gid, Qpn};
 
 use super::connections::Managers;
@@ -9,6 +10,7 @@ use super::{AdapterFaults, ClientId, Fabric, Notice, Output, QPNS_PER_BLOCK};
 use crate::device::{DeviceId, NodeId, PortId};
 use crate::errno::Errno;
 use crate::time::Instant;
+use crate::transport::QpSummary;
 
 /// The first block holds the management queue pairs, and the last the multicast number.
 const BLOCKS: std::ops::Range<u32> = 1..Qpn::MULTICAST.get() / QPNS_PER_BLOCK;
@@ -18,6 +20,7 @@ pub(super) struct Client {
     pub label: String,
     /// As last told to it.
     pub faults: AdapterFaults,
+    pub queue_pairs: BTreeMap<Qpn, QpSummary>,
 }
 
 #[derive(Default)]
@@ -50,7 +53,10 @@ impl Fabric {
     pub fn attach(&mut self, node: NodeId, label: String) -> ClientId {
         let client = ClientId(self.next_client);
         self.next_client += 1;
-        self.clients.insert(client, Client { node, label, faults: AdapterFaults::default() });
+        self.clients.insert(
+            client,
+            Client { node, label, faults: AdapterFaults::default(), queue_pairs: BTreeMap::new() },
+        );
         self.host(node).clients.insert(client);
         self.announce_faults(client);
         client
@@ -126,6 +132,25 @@ impl Fabric {
                 self.subnet.detach_multicast(port.id, group);
             }
         }
+    }
+
+    pub(super) fn mad_ifc(
+        &mut self,
+        node: NodeId,
+        port: PortId,
+        mad: &[u8],
+        modifiers: MadIfcModifiers,
+    ) -> Result<Vec<u8>, Errno> {
+        let is_own = self.subnet.node_of(port.device) == Some(node);
+        let mad = mad.try_into().ok().filter(|_| is_own).ok_or(Errno::EINVAL)?;
+        let response = self.subnet.mad_ifc(
+            self.now,
+            port,
+            mad,
+            !modifiers.skip_m_key_check,
+            modifiers.remote_lid,
+        );
+        response.map(Vec::from)
     }
 
     pub(super) fn announce_device(&mut self, device: DeviceId) {

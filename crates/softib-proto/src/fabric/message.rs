@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use softib_wire::adapter::MadIfcModifiers;
 use softib_wire::{Gid, Qpn};
 
 use super::{Ends, Status};
@@ -11,6 +12,7 @@ use crate::errno::Errno;
 use crate::event::{Event, Record};
 use crate::route::Frame;
 use crate::time::{Duration, Instant};
+use crate::transport::{Engine, QpSummary};
 use crate::{cm, rdma_cm, umad};
 
 /// How many queue pair numbers a client reserves at once. A block starts at a multiple of this.
@@ -69,6 +71,14 @@ pub enum Request {
     Umad(FileId, umad::Request),
     /// Answered by [`Reply::Status`].
     Status,
+    /// Hands a MAD to a port's own agents. Answered by [`Reply::Mad`].
+    MadIfc {
+        port: PortId,
+        mad: Vec<u8>,
+        modifiers: MadIfcModifiers,
+    },
+    /// A queue pair as it is now, or that it is gone. Needs no answer.
+    QueuePair(Qpn, Option<QpSummary>),
     /// Needs no answer.
     Report(Event),
 }
@@ -85,6 +95,7 @@ pub enum Reply {
     RdmaCm(rdma_cm::Reply),
     Cm(cm::Reply),
     Ends(Ends),
+    Mad(Vec<u8>),
     Umad(umad::Reply),
 }
 
@@ -105,6 +116,16 @@ pub struct AdapterFaults {
     pub completion_delay: Option<CompletionDelay>,
     /// Poison what the specification leaves undefined, and warn of what works only by luck.
     pub strict: bool,
+}
+
+impl AdapterFaults {
+    /// Gives the engine its share.
+    pub fn apply_to(&self, engine: &mut Engine) {
+        engine.set_strict(self.strict);
+        let (by, jitter) =
+            self.completion_delay.map(|delay| (delay.by, delay.jitter)).unwrap_or_default();
+        engine.delay_completions(by, jitter);
+    }
 }
 
 /// How long a completion is held back before its queue shows it.

@@ -6,6 +6,7 @@ mod faults;
 mod files;
 mod host;
 mod message;
+mod queue_pairs;
 mod relay;
 mod status;
 
@@ -193,7 +194,11 @@ impl Fabric {
                 self.detach_multicast(client, node, device, group)?;
             }
             Request::CheckVerb(verb) => self.check_verb(client, node, &verb)?,
-            Request::Report(event) => self.record(Some(node), Some(client), event),
+            Request::MadIfc { port, mad, modifiers } => {
+                return self.mad_ifc(node, port, &mad, modifiers).map(Reply::Mad);
+            }
+            Request::QueuePair(qpn, summary) => self.note_queue_pair(client, node, qpn, summary),
+            Request::Report(event) => self.take_report(client, node, event),
             Request::Status | Request::Fault(_) => return Err(Errno::EINVAL),
         }
         Ok(Reply::Done)

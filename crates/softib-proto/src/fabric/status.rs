@@ -114,12 +114,21 @@ impl Fabric {
                 process: owner(file),
             },
         );
+        let queue_pairs = clients.clone().map(|client| &self.clients[client]).flat_map(|client| {
+            client.queue_pairs.values().map(|summary| QpStatus {
+                number: summary.qpn.get(),
+                service: summary.kind.to_string(),
+                state: summary.state.to_string(),
+                peer: summary.peer.map(|peer| peer.get()),
+                process: Some(client.label.clone()),
+            })
+        });
         NodeStatus {
             processes: clients.filter_map(|client| self.label(Some(*client))).collect(),
             counters: counters.collect(),
             listeners: listeners.collect(),
             connections: connections.collect(),
-            queue_pairs: Vec::new(),
+            queue_pairs: queue_pairs.collect(),
             node,
         }
     }
