@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 use softib_host::directory::{self, Directory, FABRIC_VARIABLE};
 use softib_host::fabric::Server;
+use softib_host::network::Endpoint;
 use softib_host::{Clock, Control};
 use softib_proto::device::{InterfaceAddress, LinkLayer};
 use softib_proto::fabric::{Fabric, Options};
@@ -46,6 +47,9 @@ pub struct FabricArgs {
     /// Read the fabric from TOML, from ibnetdiscover's output, or from an ibsim file
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
+    /// Be a RoCEv2 port on the real network, at this local address or interface
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["link", "nodes", "topology", "sm"])]
+    udp: Option<String>,
     /// The subnet manager [default: builtin]
     #[arg(long, value_name = "MANAGER")]
     sm: Option<Manager>,
@@ -83,10 +87,15 @@ impl FabricArgs {
             strict: self.strict,
             ..defaults
         };
-        let fabric = Fabric::new(&self.topology()?, options)?;
+        let endpoint = self.udp.as_deref().map(Endpoint::find).transpose()?;
+        let topology = endpoint.as_ref().map_or_else(|| self.topology(), |it| Ok(it.topology()))?;
+        let fabric = Fabric::new(&topology, options)?;
         library::install(directory.path())?;
         let clock = Clock::start(self.time_scale.unwrap_or(1));
-        Server::new(directory, fabric, clock, observers).context("cannot start the fabric")
+        let mut server =
+            Server::new(directory, fabric, clock, observers).context("cannot start the fabric")?;
+        endpoint.map(|endpoint| server.join_network(endpoint)).transpose()?;
+        Ok(server)
     }
 
     fn topology(&self) -> Result<Topology> {

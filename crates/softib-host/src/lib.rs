@@ -10,6 +10,7 @@ mod connection;
 pub mod directory;
 pub mod fabric;
 mod lane;
+pub mod network;
 mod protocol;
 pub mod sysfs;
 mod tally;

@@ -13,10 +13,11 @@ use softib_os::channel::{Channel, Message};
 use softib_proto::device::{Node, PortId};
 use softib_proto::errno::Errno;
 use softib_proto::fabric::{ClientId, FileId, FileKind, Notice, Reply, Request, Resolution};
-use softib_proto::route::Route;
+use softib_proto::route::{Frame, Route};
 use softib_wire::Qpn;
 
 use crate::clock::Clock;
+use crate::network::Endpoint;
 
 /// The first message each way, as plain text so that any two releases can name each other.
 /// The last number changes with this file, the types that it carries, or the layout of shared memory.
@@ -59,6 +60,8 @@ pub(crate) enum Call {
     Watch {
         routine_events: bool,
     },
+    /// A packet from a real network that reached the caller, but may be for another adapter.
+    Stray(Frame),
     Shutdown,
 }
 
@@ -94,6 +97,8 @@ pub(crate) enum Mail {
     Gone(ClientId),
     /// Every resolution so far is void.
     Rerouted,
+    /// The port stands on a real network. May carry a socket that gets the adapter's packets.
+    Network(Endpoint),
 }
 
 pub(crate) fn push(

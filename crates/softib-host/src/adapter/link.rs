@@ -11,11 +11,13 @@ use softib_wire::packet::Headers;
 
 use super::memory::Memory;
 use super::ways::Ways;
+use crate::network::Outbox;
 use crate::tally::{Tally, Traffic};
 
 #[derive(Debug)]
 pub(super) struct Outlet {
     pub ways: Ways,
+    pub outbox: Option<Box<Outbox>>,
     tally: Tally,
     /// The senders with records that their receivers have not been told of.
     unannounced: Vec<News>,
@@ -31,7 +33,7 @@ struct News {
 
 impl Outlet {
     pub fn new(ways: Ways, tally: Tally) -> Self {
-        Self { ways, tally, unannounced: Vec::new(), failure: None }
+        Self { ways, outbox: None, tally, unannounced: Vec::new(), failure: None }
     }
 
     #[inline]
@@ -102,6 +104,10 @@ impl Link for Links<'_> {
         let way = &mut ways[usize::from(index)];
         let (sender_index, sender, length) =
             (way.sender, &mut senders[way.sender], payload.length());
+        if let (Resolution::Network, Some(outbox)) = (way.resolution, &mut self.outlet.outbox) {
+            let gather = |into: &mut [u8]| self.memory.gather(payload, into.into());
+            return outbox.push(to.route, headers, length as usize, gather);
+        }
         if !sender.ring.has_room() {
             return Ok(());
         }
@@ -136,8 +142,10 @@ impl Link for Links<'_> {
     #[inline]
     fn is_lossy(&mut self, to: &mut Destination<'_>) -> bool {
         let way = self.outlet.way(to);
-        way.is_some_and(|index| {
-            self.outlet.ways.ways[usize::from(index)].resolution == Resolution::Network
+        way.is_some_and(|index| match self.outlet.ways.ways[usize::from(index)].resolution {
+            // A capture or a fault rule sends the network's packets through the fabric.
+            Resolution::Network | Resolution::Relay { owner: None } => self.outlet.outbox.is_some(),
+            _ => false,
         })
     }
 

@@ -14,6 +14,7 @@ use softib_proto::transport::{Engine, Notification};
 use super::Signs;
 use super::link::Outlet;
 use super::memory::{Arrived, Memory};
+use super::network::Listening;
 use super::pace::Pace;
 use crate::lane::Receiver;
 
@@ -34,6 +35,7 @@ pub(super) struct Machine {
     pub memory: Memory,
     pub outlet: Outlet,
     pub receivers: Vec<Receiver>,
+    pub listening: Option<Listening>,
     pub signs: Arc<Signs>,
     pub mailbox: Channel,
     pub has_fabric: bool,
@@ -93,6 +95,9 @@ impl Machine {
             true
         });
         self.unsettled |= taken != 0;
+        if self.listening.is_some() {
+            taken += self.take_from_network(now, batch);
+        }
         taken
     }
 
@@ -102,6 +107,9 @@ impl Machine {
     pub fn send_out(&mut self, now: Instant) {
         if self.engine.has_transmit() {
             self.engine.transmit(now, &mut self.outlet.with(&self.memory));
+        }
+        if self.outlet.outbox.is_some() {
+            self.flush_to_network();
         }
         if self.outlet.has_news() || self.unsettled {
             barrier();

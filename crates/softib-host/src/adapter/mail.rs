@@ -50,6 +50,7 @@ impl Machine {
                 self.receivers.retain(|receiver| receiver.peer != Peer::Adapter(client));
                 self.outlet.ways.remove_peer(Peer::Adapter(client));
             }
+            Mail::Network(endpoint) => self.join_network(endpoint, descriptors)?,
             Mail::Rerouted => self.outlet.ways.forget(),
         }
         Ok(())
@@ -76,6 +77,7 @@ impl Machine {
     fn lose_fabric(&mut self, now: Instant) {
         self.has_fabric = false;
         self.receivers.clear();
+        self.listening = None;
         self.engine.fail(now);
     }
 }

@@ -7,6 +7,7 @@ mod lock;
 mod machine;
 mod mail;
 mod memory;
+mod network;
 mod pace;
 mod progress;
 mod qpns;
@@ -130,6 +131,7 @@ impl Adapter {
             memory: memory::Memory::default(),
             outlet: Outlet::new(Ways::new(caller), tally),
             receivers: Vec::new(),
+            listening: None,
             signs: Arc::clone(&signs),
             mailbox: Channel::new(mailbox),
             mail_seen: 0,
@@ -141,6 +143,8 @@ impl Adapter {
         };
         machine.step(clock.now(), Batch::All);
 
+        let watched_socket =
+            machine.listening.as_ref().map(network::Listening::socket).transpose()?;
         let attachment = Arc::new(Attachment(Arc::clone(&signs)));
         let shared = Arc::new(Shared {
             machine: Mutex::new(machine),
@@ -149,7 +153,7 @@ impl Adapter {
             node,
             sockets,
         });
-        let progress = Progress::new(Arc::clone(&shared), watched_mailbox);
+        let progress = Progress::new(Arc::clone(&shared), watched_mailbox, watched_socket);
         softib_os::signal::spawn_deaf("softib", || progress.run())?;
         Ok(Self { shared, _attachment: attachment })
     }
@@ -234,7 +238,7 @@ impl Adapter {
     #[inline]
     pub fn poll(&self, harvest: impl FnOnce(&mut Engine) -> usize) -> usize {
         let mut machine = self.shared.lock();
-        if machine.has_arrivals() || machine.engine.has_transmit() {
+        if machine.is_network_due() || machine.has_arrivals() || machine.engine.has_transmit() {
             let now = machine.signs.clock.now();
             machine.pace.fruitful |= machine.step(now, Batch::Some) != 0;
             machine.hand_over(now);

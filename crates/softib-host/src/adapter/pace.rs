@@ -106,6 +106,10 @@ impl Machine {
     pub(super) fn hand_over(&mut self, now: Instant) {
         if self.pace.attention == Attention::Polling && self.engine.has_armed_cq() {
             self.announce(Attention::Asleep);
+            if self.listening.is_some() {
+                // The progress thread must watch the socket again.
+                self.signs.doorbell.ring();
+            }
             self.step(now, Batch::All);
         }
         if self.pace.attention == Attention::Asleep

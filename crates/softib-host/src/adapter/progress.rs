@@ -11,6 +11,7 @@ use softib_proto::time::Duration;
 
 use super::Shared;
 use super::machine::Batch;
+use super::network::Listening;
 use super::pace::POLLS_PER_ROUND;
 
 /// How often to check that a polling program still polls.
@@ -22,6 +23,8 @@ pub(super) struct Progress {
     shared: Arc<Shared>,
     /// Readable when the fabric has written, and for ever once it has ended.
     mailbox: OwnedFd,
+    /// Readable when packets have come from a real network, whose senders cannot ring.
+    socket: Option<OwnedFd>,
     has_fabric: bool,
     polls_seen: u64,
     calls_seen: u64,
@@ -35,8 +38,8 @@ enum Woken {
 }
 
 impl Progress {
-    pub fn new(shared: Arc<Shared>, mailbox: OwnedFd) -> Self {
-        Self { shared, mailbox, has_fabric: true, polls_seen: 0, calls_seen: 0 }
+    pub fn new(shared: Arc<Shared>, mailbox: OwnedFd, socket: Option<OwnedFd>) -> Self {
+        Self { shared, mailbox, socket, has_fabric: true, polls_seen: 0, calls_seen: 0 }
     }
 
     pub fn run(mut self) {
@@ -70,21 +73,26 @@ impl Progress {
 
     fn sleep(&self, timeout: Option<Duration>) -> Woken {
         let doorbell = &self.shared.signs.doorbell;
-        let mut watched =
-            [PollFd::new(doorbell, PollFlags::IN), PollFd::new(doorbell, PollFlags::empty())];
+        let mut watched = [PollFlags::IN, PollFlags::empty(), PollFlags::empty()]
+            .map(|flags| PollFd::new(doorbell, flags));
+        if let Some(socket) = &self.socket
+            && doorbell.stretch().attention() != Attention::Polling
+        {
+            watched[2] = PollFd::new(socket, PollFlags::IN);
+        }
         if self.has_fabric {
             watched[1] = PollFd::new(&self.mailbox, PollFlags::IN);
         }
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let _ = rustix::event::poll(&mut watched, timeout.as_ref());
-        let [rung, mail] = watched.map(|descriptor| descriptor.revents());
+        let [rung, mail, datagram] = watched.map(|descriptor| descriptor.revents());
         if rung.contains(PollFlags::NVAL) {
             // The program has closed our descriptors, as some daemons do. There is nothing left to wait on.
             self.shared.signs.closed.store(true, Relaxed);
         } else if !rung.is_empty() {
             doorbell.silence();
         }
-        match (rung.is_empty(), mail.is_empty()) {
+        match (rung.is_empty() && datagram.is_empty(), mail.is_empty()) {
             (_, false) => Woken::Mail,
             (false, true) => Woken::Doorbell,
             (true, true) => Woken::Timer,
@@ -98,7 +106,9 @@ impl Progress {
         if woken == Woken::Mail {
             machine.read_mail(clock.now());
             self.has_fabric = machine.has_fabric;
+            self.socket.take_if(|_| machine.listening.is_none());
         }
+        machine.listening.iter_mut().for_each(Listening::rouse);
         if machine.pace.attention == Attention::Polling && woken != Woken::Timer {
             machine.step(clock.now(), Batch::All);
             return Some(TICK);

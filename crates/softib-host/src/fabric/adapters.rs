@@ -107,12 +107,14 @@ impl<O: Observer> Server<O> {
             has_resolved: false,
         };
         self.adapters.insert(client, attached);
+        self.introduce_network(client);
         Ok(client)
     }
 
     pub(super) fn detach(&mut self, client: ClientId) {
         self.relay_from(client);
         self.count_traffic_of(client);
+        self.reclaim_socket(client);
         let Some(adapter) = self.adapters.remove(&client) else { return };
         for peer in adapter.peers {
             if let Some(peer) = self.adapters.get_mut(&peer) {

@@ -192,6 +192,10 @@ impl<O: Observer> Server<O> {
                 plain(Answer::Reply(Reply::Done))
             }
             Call::Watch { .. } => Err(Errno::EISCONN.into()),
+            Call::Stray(frame) => {
+                self.fabric.handle_network_frame(self.clock.now(), frame);
+                plain(Answer::Reply(Reply::Done))
+            }
             Call::Shutdown => {
                 self.shutting_down = true;
                 plain(Answer::Reply(Reply::Done))
@@ -203,7 +207,11 @@ impl<O: Observer> Server<O> {
         if matches!(request, Request::Status | Request::Fault(_) | Request::Umad(..)) {
             self.count_direct_traffic();
         }
-        self.fabric.handle_request(self.clock.now(), client, request)
+        let reply = self.fabric.handle_request(self.clock.now(), client, request)?;
+        if let Reply::Qpns(first) = reply {
+            self.steer_block(client, first);
+        }
+        Ok(reply)
     }
 
     fn become_adapter(

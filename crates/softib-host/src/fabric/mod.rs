@@ -3,6 +3,7 @@
 mod adapters;
 mod calls;
 mod files;
+mod network;
 mod outputs;
 mod poller;
 mod relay;
@@ -85,6 +86,7 @@ pub struct Server<O> {
     /// The last adapter to get a packet while its backlog was full.
     congested: Option<ClientId>,
     files: Files,
+    network: Option<network::Network>,
     /// The nodes whose sysfs trees exist.
     prepared: BTreeSet<NodeId>,
     /// The epoch that the adapters' resolutions belong to.
@@ -121,6 +123,7 @@ impl<O: Observer> Server<O> {
             adapters: BTreeMap::new(),
             congested: None,
             files: Files::default(),
+            network: None,
             prepared: BTreeSet::new(),
             shutting_down: false,
         })
@@ -256,6 +259,11 @@ impl<O: Observer> Server<O> {
                 if let Some(adapter) = self.adapters.get_mut(&client) {
                     adapter.flush_mail(&self.poller);
                 }
+            }
+            Token::Network => {
+                self.read_network();
+                self.dispatch_outputs();
+                self.wake_receivers();
             }
             Token::Listener => self.accept(),
             Token::Doorbell => self.doorbell.silence(),

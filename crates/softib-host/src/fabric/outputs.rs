@@ -16,6 +16,7 @@ impl<O: Observer> Server<O> {
         while let Some(output) = self.fabric.poll_output() {
             self.dispatch(output);
         }
+        self.settle_network();
         self.void_old_resolutions();
     }
 
@@ -25,7 +26,7 @@ impl<O: Observer> Server<O> {
                 self.deliver(client, port, frame)
                     .unwrap_or_else(|error| self.report_trouble("deliver a packet", &error));
             }
-            Output::Network { .. } => {}
+            Output::Network { frame, corrupt, .. } => self.send_to_network(&frame, corrupt),
             Output::Captured { time, port, frame, corrupt } => {
                 self.observer.packet(&self.fabric, time, port, &frame, corrupt)
             }

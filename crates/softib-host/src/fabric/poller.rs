@@ -19,6 +19,7 @@ pub(super) enum Token {
     Process(u32),
     Session(u32),
     Mailbox(ClientId),
+    Network,
     Listener,
     Doorbell,
     Timer,
@@ -36,6 +37,7 @@ impl Token {
             Self::Doorbell => (5, 0),
             Self::Timer => (6, 0),
             Self::Interrupt => (7, 0),
+            Self::Network => (8, 0),
         };
         EventData::new_u64(number << 8 | kind)
     }
@@ -50,6 +52,7 @@ impl Token {
             4 => Self::Listener,
             5 => Self::Doorbell,
             6 => Self::Timer,
+            8 => Self::Network,
             _ => Self::Interrupt,
         }
     }
