@@ -1,2 +1,96 @@
-//! InfiniBand and RoCE in user space.
+//! InfiniBand and RoCE in user space: a safe API, live or simulated.
+//!
+//! Everything starts from a [`Node`], and the same code runs on a node of any kind of fabric:
+//!
+//! | Fabric | A node of it |
+//! |---|---|
+//! | Simulated, in one thread on virtual time | [`Simulation::node`] |
+//! | Private, on a thread of this program | [`Fabric::node`] |
+//! | That of the enclosing `softib run`, shared with stock programs | [`Node::from_environment`] |
+//!
+//! ```
+//! use softib::{Connection, Listener, Simulation};
+//!
+//! # fn main() -> softib::Result<()> {
+//! let mut simulation = Simulation::new(["server", "client"])?;
+//! let listener = Listener::bind(&simulation.node("server")?, "127.0.1.1:7471")?;
+//! simulation.spawn(async move {
+//!     let connection = listener.accept().await?;
+//!     while let Some(message) = connection.recv().await? {
+//!         connection.send(&message.data).await?;
+//!     }
+//!     softib::Result::Ok(())
+//! });
+//!
+//! let client = simulation.node("client")?;
+//! simulation.fault("drop cm.req count=3")?;
+//! simulation.run(async {
+//!     let connection = Connection::connect(&client, "127.0.1.1:7471").await?;
+//!     connection.send(b"hello").await?;
+//!     assert_eq!(connection.recv().await?.unwrap().data, b"hello");
+//!     Ok(())
+//! })
+//! # }
+//! ```
+//!
+//! # Futures
+//!
+//! They are `Send`, and work on any executor. [`Wait::wait`] blocks on one.
+//!
+//! A transfer starts when its future is first polled, and then runs to its end even if the future is dropped or
+//! forgotten. The library holds every buffer that the adapter uses, so neither can corrupt memory. Dropping a
+//! future that waits for a message or a request loses none.
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod backend;
+mod builder;
+mod connection;
+mod datagram;
+mod error;
+mod event;
+mod fabric;
+mod listener;
+mod memory;
+mod node;
+mod options;
+mod path;
+mod peer;
+mod process;
+mod service;
+mod simulation;
+
+pub use builder::Builder;
+pub use connection::{Connection, Message};
+pub use datagram::DatagramSocket;
+pub use error::{Error, Result, TransferError};
+pub use event::Event;
+pub use fabric::Fabric;
+pub use listener::{Listener, Request};
+pub use memory::{Access, Memory, RemoteMemory};
+pub use node::{Node, Port};
+pub use options::Options;
+pub use path::Path;
+pub use peer::Peer;
+pub use service::Service;
+pub use simulation::Simulation;
+/// Addresses, codes and packet formats.
+pub use softib_wire as wire;
+
+/// The blocking form of every call that returns a future.
+///
+/// ```no_run
+/// use softib::{Connection, Node, Wait};
+///
+/// let connection = Connection::connect(&Node::from_environment()?, "127.0.0.1:7471").wait()?;
+/// connection.send(b"hello").wait()?;
+/// # Ok::<(), softib::Error>(())
+/// ```
+pub trait Wait: Future + Sized {
+    /// Blocks this thread until the future is done. It is for live fabrics: a simulation has [`Simulation::run`].
+    fn wait(self) -> Self::Output {
+        futures_executor::block_on(self)
+    }
+}
+
+impl<F: Future> Wait for F {}

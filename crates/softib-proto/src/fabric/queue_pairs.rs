@@ -17,7 +17,10 @@ impl Fabric {
         summary: Option<QpSummary>,
     ) {
         let Some(entry) = self.clients.get_mut(&client) else { return };
-        let Some(summary) = summary else { return drop(entry.queue_pairs.remove(&qpn)) };
+        let Some(summary) = summary else {
+            entry.queue_pairs.remove(&qpn);
+            return;
+        };
         let before = entry.queue_pairs.insert(qpn, summary);
         let is_new = before.is_none_or(|before| before.state != summary.state);
         if is_new

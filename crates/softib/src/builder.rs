@@ -1,0 +1,93 @@
+//! Describes a fabric, to simulate or to start.
+
+use softib_proto::device::LinkLayer;
+use softib_proto::fabric::Options;
+use softib_proto::topology::Topology;
+
+use crate::{Error, Fabric, Result, Simulation};
+
+/// Describes a fabric. By default it has one InfiniBand node, which answers to 127.0.0.1 and ::1.
+///
+/// ```
+/// let simulation = softib::Builder::new().nodes(["a", "b"]).fault("drop any rate=5%").seed(7).simulate()?;
+/// # Ok::<(), softib::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Builder {
+    shape: Shape,
+    link: LinkLayer,
+    options: Options,
+    time_scale: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default)]
+enum Shape {
+    #[default]
+    Single,
+    Star(Vec<String>),
+    File(String),
+}
+
+impl Builder {
+    /// The default fabric.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Nodes on one switch, with the addresses 127.0.1.1, 127.0.1.2 and so on.
+    pub fn nodes(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { shape: Shape::Star(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// The fabric that `text` describes, in any format that `softib run --topology` reads.
+    pub fn topology(self, text: impl Into<String>) -> Self {
+        Self { shape: Shape::File(text.into()), ..self }
+    }
+
+    /// Makes the ports RoCEv2. A topology states its own link layers instead.
+    pub fn roce(self) -> Self {
+        Self { link: LinkLayer::Roce, ..self }
+    }
+
+    /// Adds a rule in the language of `softib run --fault`.
+    pub fn fault(mut self, rule: impl Into<String>) -> Self {
+        self.options.faults.push(rule.into());
+        self
+    }
+
+    /// Seeds the fault rules and all else that is random. The default is 0.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.options.seed = seed;
+        self
+    }
+
+    /// Runs a live fabric's clock `factor` times as fast as real time. A simulation never waits anyway.
+    pub fn time_scale(self, factor: u32) -> Self {
+        Self { time_scale: Some(factor), ..self }
+    }
+
+    /// Makes a simulation of the fabric.
+    pub fn simulate(self) -> Result<Simulation> {
+        Simulation::of(&self.build_topology()?, self.options)
+    }
+
+    /// Starts the fabric on a thread of this program.
+    pub fn start(self) -> Result<Fabric> {
+        Fabric::of(&self.build_topology()?, self.options, self.time_scale.unwrap_or(1))
+    }
+
+    fn build_topology(&self) -> Result<Topology> {
+        match &self.shape {
+            Shape::Single => Ok(Topology::single(self.link, Vec::new())),
+            Shape::Star(names) => Topology::star(names, self.link),
+            Shape::File(_) if self.link == LinkLayer::Roce => {
+                return Err(Error::invalid(
+                    "a topology states its own link layers, so `roce` cannot apply",
+                ));
+            }
+            Shape::File(text) => Topology::parse("topology", text.as_bytes()),
+        }
+        .map_err(Error::invalid)
+    }
+}

@@ -1,0 +1,219 @@
+//! A connected queue pair.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::Range;
+
+use softib_proto::transport::{CompletionFlags, Work};
+use softib_wire::Qpn;
+
+use crate::process::{Local, Owned, Phase, Process, Received};
+use crate::{Error, Memory, Node, Options, Path, Peer, RemoteMemory, Result};
+
+/// A connection between two queue pairs. Dropping it hangs up.
+///
+/// Any number of its calls may be under way at once. Transfers reach the peer in the order in which their futures
+/// were first polled, and end when the peer's adapter has acknowledged them.
+#[derive(Debug)]
+pub struct Connection {
+    session: Owned,
+    node: Node,
+    addresses: Option<(SocketAddr, SocketAddr)>,
+}
+
+/// What a peer sent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// The bytes. They are empty if this announces a write.
+    pub data: Vec<u8>,
+    /// The immediate value, if one was sent.
+    pub immediate: Option<u32>,
+}
+
+impl Message {
+    pub(crate) fn new(Received { completion, bytes }: Received) -> Self {
+        let immediate =
+            completion.flags.contains(CompletionFlags::IMMEDIATE).then_some(completion.immediate);
+        Self { data: bytes, immediate }
+    }
+}
+
+/// Runs one request on `queue`, and returns the bytes that it brought back.
+pub(crate) async fn transfer(
+    queue: &Owned,
+    work: Work,
+    local: Local<'_>,
+    to: Option<&Peer>,
+) -> Result<Vec<u8>> {
+    let (operation, ()) =
+        queue.shared.create(|process, id| process.start(id, queue.id, work, local, to))?;
+    operation.wait(Process::take_outcome).await
+}
+
+impl Connection {
+    /// Connects with the default [`Options`].
+    pub async fn connect(node: &Node, address: impl ToSocketAddrs) -> Result<Self> {
+        Options::new().connect(node, address).await
+    }
+
+    pub(crate) async fn established(node: &Node, session: Owned) -> Result<Self> {
+        session.wait(Process::handshake_outcome).await?;
+        Ok(Self { session, node: node.clone(), addresses: None })
+    }
+
+    pub(crate) fn between(self, local: SocketAddr, peer: SocketAddr) -> Self {
+        Self { addresses: Some((local, peer)), ..self }
+    }
+
+    /// This end's address, unless the connection was made by service ID.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.addresses.map(|(local, _)| local)
+    }
+
+    /// The peer's address, unless the connection was made by service ID.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.addresses.map(|(_, peer)| peer)
+    }
+
+    /// The private data of the peer's request or acceptance, padded with zeros.
+    pub fn private_data(&self) -> Vec<u8> {
+        self.session.with(Process::private_data)
+    }
+
+    /// The number of this end's queue pair, as events and captures name it.
+    pub fn qpn(&self) -> Qpn {
+        self.session.with(Process::qpn)
+    }
+
+    /// Sends a message, waiting for as long as the peer has no room for it.
+    pub async fn send(&self, data: &[u8]) -> Result<()> {
+        self.run(Work::Send { immediate: None }, Local::Bytes(data)).await
+    }
+
+    /// Sends a message with an immediate value.
+    pub async fn send_with_immediate(&self, data: &[u8], immediate: u32) -> Result<()> {
+        self.run(Work::Send { immediate: Some(immediate) }, Local::Bytes(data)).await
+    }
+
+    /// The next message, or `None` when either end has hung up and all that arrived has been taken.
+    pub async fn recv(&self) -> Result<Option<Message>> {
+        match self.session.wait(Process::take_received).await {
+            Ok(received) => Ok(Some(Message::new(received))),
+            Err(Error::Disconnected) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Writes into the peer's memory. The peer is not told.
+    pub async fn write(&self, data: &[u8], to: RemoteMemory) -> Result<()> {
+        self.run(Work::Write { to: to.for_engine(), immediate: None }, Local::Bytes(data)).await
+    }
+
+    /// Writes into the peer's memory, and then gives it an empty message with `immediate`.
+    pub async fn write_with_immediate(
+        &self,
+        data: &[u8],
+        to: RemoteMemory,
+        immediate: u32,
+    ) -> Result<()> {
+        self.run(
+            Work::Write { to: to.for_engine(), immediate: Some(immediate) },
+            Local::Bytes(data),
+        )
+        .await
+    }
+
+    /// Writes a range of local memory into the peer's, without copying it first.
+    pub async fn write_from(
+        &self,
+        memory: &Memory,
+        range: Range<usize>,
+        to: RemoteMemory,
+    ) -> Result<()> {
+        self.run(Work::Write { to: to.for_engine(), immediate: None }, self.within(memory, range)?)
+            .await
+    }
+
+    /// Reads `length` bytes of the peer's memory.
+    pub async fn read(&self, from: RemoteMemory, length: usize) -> Result<Vec<u8>> {
+        transfer(&self.session, Work::Read { from: from.for_engine() }, Local::Room(length), None)
+            .await
+    }
+
+    /// Reads the peer's memory straight into a range of local memory.
+    pub async fn read_into(
+        &self,
+        from: RemoteMemory,
+        memory: &Memory,
+        range: Range<usize>,
+    ) -> Result<()> {
+        self.run(Work::Read { from: from.for_engine() }, self.within(memory, range)?).await
+    }
+
+    /// Adds to an aligned word of the peer's memory, in its byte order. Returns the value before.
+    pub async fn fetch_add(&self, at: RemoteMemory, add: u64) -> Result<u64> {
+        self.atomic(Work::FetchAdd { at: at.for_engine(), add }).await
+    }
+
+    /// Stores `swap` in an aligned word of the peer's memory if it holds `compare`. Returns the value before.
+    pub async fn compare_swap(&self, at: RemoteMemory, compare: u64, swap: u64) -> Result<u64> {
+        self.atomic(Work::CompareSwap { at: at.for_engine(), compare, swap }).await
+    }
+
+    async fn run(&self, work: Work, local: Local<'_>) -> Result<()> {
+        transfer(&self.session, work, local, None).await.map(drop)
+    }
+
+    async fn atomic(&self, work: Work) -> Result<u64> {
+        let found = transfer(&self.session, work, Local::Room(size_of::<u64>()), None).await?;
+        Ok(u64::from_ne_bytes(found.try_into().expect("as long as its room")))
+    }
+
+    fn within(&self, memory: &Memory, range: Range<usize>) -> Result<Local<'static>> {
+        if !memory.node.shared.is(&self.node.shared) || memory.node.device != self.node.device {
+            return Err(Error::invalid(
+                "the memory was registered by another process, or with another device",
+            ));
+        }
+        Ok(Local::Memory(memory.region.id, range))
+    }
+
+    /// The path in use.
+    pub fn path(&self) -> Result<Path> {
+        Ok(Path { record: self.session.with(Process::summary)?.path })
+    }
+
+    /// The path that it would move to, if one is loaded. Moving uses it up.
+    pub fn alternate(&self) -> Result<Option<Path>> {
+        Ok(self.session.with(Process::summary)?.alternate.map(|record| Path { record }))
+    }
+
+    /// Agrees on an alternate path with the peer, by LAP and APR.
+    ///
+    /// It takes effect once a packet has passed each way. When the retries on the path in use then run out, the
+    /// connection moves to it, and loses nothing.
+    pub async fn load_alternate(&self, path: Path) -> Result<()> {
+        self.session.with(|process, id| process.propose_path(id, path.record))?;
+        self.session.wait(Process::path_outcome).await
+    }
+
+    /// How often it has moved to an alternate path.
+    pub fn migrations(&self) -> u32 {
+        self.session.with(Process::migrations)
+    }
+
+    /// Hangs up, and waits until the peer confirms it or is given up on. Transfers under way fail.
+    ///
+    /// Unlike dropping, this repeats the request if it is lost.
+    pub async fn disconnect(&self) -> Result<()> {
+        self.session.with(Process::disconnect);
+        self.closed().await
+    }
+
+    /// Waits until either end has hung up.
+    pub async fn closed(&self) -> Result<()> {
+        self.session
+            .wait(|process, id| (process.phase(id) == Phase::Closed).then_some(Ok(())))
+            .await
+    }
+}

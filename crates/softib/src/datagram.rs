@@ -1,0 +1,143 @@
+//! A UD queue pair.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use softib_proto::cm::{self, Listen};
+use softib_proto::transport::{QpAttributes, QpKind, QpState, Work};
+use softib_wire::cm::PortSpace;
+use softib_wire::packet::Grh;
+use softib_wire::{Psn, QKey, Qpn, ServiceId};
+
+use crate::connection::transfer;
+use crate::process::{Local, Owned, Process};
+use crate::{Error, Message, Node, Path, Peer, Result, Service, service};
+
+const DEPTH: u32 = 256;
+const QKEY: QKey = PortSpace::DEFAULT_QKEY;
+
+/// A UD queue pair on one port, in the port's first partition, with the Q_Key that rdma_cm uses.
+///
+/// A datagram holds at most an MTU. It may be lost, and is whenever 256 are waiting to be received.
+#[derive(Debug)]
+pub struct DatagramSocket {
+    queue: Owned,
+    node: Node,
+    port: u8,
+    service_id: Option<ServiceId>,
+    address: Option<SocketAddr>,
+}
+
+impl DatagramSocket {
+    /// A socket that [`lookup`](Self::lookup) and rdma_cm programs can find, in their UDP port space.
+    ///
+    /// It is on the port that has the address, or on the first for a wildcard. UDP port 0 picks a free one.
+    pub fn bind(node: &Node, address: impl ToSocketAddrs) -> Result<Self> {
+        let address = service::first_address(address)?;
+        let socket = Self::new(node, service::port_with(node, address)?)?;
+        let listen = |service: Service| socket.listen(service.into_listen()?);
+        let (service_id, address) = service::bind(node, PortSpace::UDP, address, listen)?;
+        Ok(Self { service_id: Some(service_id), address: Some(address), ..socket })
+    }
+
+    /// A socket on the device's port `port` that [`lookup_service`](Self::lookup_service) can find.
+    pub fn bind_service(node: &Node, port: u8, service: Service) -> Result<Self> {
+        let socket = Self::new(node, port)?;
+        Ok(Self { service_id: Some(socket.listen(service.into_listen()?)?), ..socket })
+    }
+
+    /// A socket on the device's port `port` that answers no lookups.
+    pub fn new(node: &Node, port: u8) -> Result<Self> {
+        let slot = Grh::LEN + node.port(port)?.max_mtu.bytes() as usize;
+        let (queue, ()) = node.shared.create(|process, id| {
+            process.create_queue(id, node.device, QpKind::Ud, DEPTH, slot)?;
+            let steps = [
+                QpAttributes {
+                    port: Some(port),
+                    pkey_index: Some(0),
+                    qkey: Some(QKEY),
+                    ..QpAttributes::to_state(QpState::Init)
+                },
+                QpAttributes::to_state(QpState::Rtr),
+                QpAttributes { sq_psn: Some(Psn::new(0)), ..QpAttributes::to_state(QpState::Rts) },
+            ];
+            steps.iter().try_for_each(|step| process.modify_queue(id, step))
+        })?;
+        Ok(Self { queue, node: node.clone(), port, service_id: None, address: None })
+    }
+
+    fn listen(&self, listen: Listen) -> Result<ServiceId> {
+        let answer = cm::Service { qpn: self.qpn(), qkey: QKEY, ..cm::Service::default() };
+        self.queue.with(|process, id| {
+            process.listen(id, self.node.device, listen, Some((self.port, answer)))
+        })
+    }
+
+    /// Its address, if it was bound to one.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    /// The service ID that it answers lookups for.
+    pub fn service_id(&self) -> Option<ServiceId> {
+        self.service_id
+    }
+
+    /// The number of its queue pair.
+    pub fn qpn(&self) -> Qpn {
+        self.queue.with(Process::qpn)
+    }
+
+    /// The key that datagrams to it must carry.
+    pub fn qkey(&self) -> QKey {
+        QKEY
+    }
+
+    /// Finds the socket, or the rdma_cm program, that is bound to `address`, by SIDR.
+    pub async fn lookup(&self, address: impl ToSocketAddrs) -> Result<Peer> {
+        let dialled = self.node.dial(address).await?;
+        self.ask(dialled.path, PortSpace::UDP.service_id(dialled.peer.port()), &dialled.header)
+            .await
+    }
+
+    /// Finds the socket for `service` at the far end of `path`, by SIDR.
+    pub async fn lookup_service(&self, path: Path, service: ServiceId) -> Result<Peer> {
+        self.ask(path, service, &[]).await
+    }
+
+    async fn ask(&self, path: Path, service: ServiceId, private_data: &[u8]) -> Result<Peer> {
+        let lookup = cm::Lookup::new(service, path.record, private_data.to_vec());
+        let (lookup, ()) = self
+            .node
+            .shared
+            .create(|process, id| process.find_service(id, self.node.device, lookup))?;
+        let service = lookup.wait(Process::take_service).await?;
+        Peer::new(&self.node, path, service.qpn, service.qkey)
+    }
+
+    /// Sends one datagram. It ends when the datagram has left, whether or not it arrives.
+    pub async fn send_to(&self, data: &[u8], peer: &Peer) -> Result<()> {
+        if peer.address.port != self.port {
+            let (theirs, ours) = (peer.address.port, self.port);
+            return Err(Error::invalid(format!(
+                "the peer is reached by port {theirs}, and this socket is on port {ours}"
+            )));
+        }
+        let mtu = self
+            .node
+            .inspect(|device| device.port(self.port).map_or(0, |port| port.active_mtu.bytes()));
+        Error::check_length("a datagram", data.len(), mtu as usize)?;
+        transfer(&self.queue, Work::Send { immediate: None }, Local::Bytes(data), Some(peer))
+            .await
+            .map(drop)
+    }
+
+    /// The next datagram, and where to answer it.
+    pub async fn recv_from(&self) -> Result<(Message, Peer)> {
+        let mut received = self.queue.wait(Process::take_received).await?;
+        let data = received.bytes.split_off(Grh::LEN.min(received.bytes.len()));
+        let peer =
+            Peer::sender(&self.node.port(self.port)?, &received.completion, &received.bytes, QKEY);
+        received.bytes = data;
+        Ok((Message::new(received), peer))
+    }
+}

@@ -1,0 +1,119 @@
+//! A private live fabric, on a thread of this program.
+
+use std::io::{self, PipeWriter};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use softib_host::adapter::Adapter;
+use softib_host::directory::Directory;
+use softib_host::fabric::{self as host, Observer};
+use softib_host::{Clock, Control};
+use softib_proto::errno::Errno;
+use softib_proto::event::Record;
+use softib_proto::fabric::{self as machine, Options, Reply, Request};
+use softib_proto::topology::Topology;
+
+use crate::backend::live;
+use crate::event::Log;
+use crate::process::unpoisoned;
+use crate::{Builder, Error, Event, Node, Result};
+
+/// A private live fabric, on a thread of this program. It ends when it and all its nodes have been dropped.
+///
+/// ```
+/// use softib::{Connection, Fabric, Listener, Wait};
+///
+/// let fabric = Fabric::new(["server", "client"])?;
+/// let listener = Listener::bind(&fabric.node("server")?, "127.0.1.1:0")?;
+/// let address = listener.local_addr().unwrap();
+/// let server = std::thread::spawn(move || listener.accept().wait()?.recv().wait());
+///
+/// Connection::connect(&fabric.node("client")?, address).wait()?.send(b"hello").wait()?;
+/// assert_eq!(server.join().unwrap()?.unwrap().data, b"hello");
+/// # Ok::<(), softib::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Fabric(Arc<Server>);
+
+#[derive(Debug)]
+pub(crate) struct Server {
+    directory: PathBuf,
+    log: Arc<Mutex<Log>>,
+    /// Closing the pipe ends the thread.
+    thread: Option<(PipeWriter, JoinHandle<()>)>,
+}
+
+struct Recorder(Arc<Mutex<Log>>);
+
+impl Observer for Recorder {
+    fn event(&mut self, record: &Record) {
+        unpoisoned(self.0.lock()).push(record.clone());
+    }
+}
+
+impl Fabric {
+    /// InfiniBand nodes on one switch, with the addresses 127.0.1.1 and on. [`Builder`] makes any other fabric.
+    pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        Builder::new().nodes(names).start()
+    }
+
+    pub(crate) fn of(topology: &Topology, options: Options, time_scale: u32) -> Result<Self> {
+        let machine = machine::Fabric::new(topology, options).map_err(Error::invalid)?;
+        let log = Arc::default();
+        let recorder = Recorder(Arc::clone(&log));
+        let mut server =
+            host::Server::new(Directory::private()?, machine, Clock::start(time_scale), recorder)?;
+        let directory = server.directory().to_owned();
+        let (interrupt, alive) = io::pipe()?;
+        // However serving ends, dropping the server tells every node that its device has failed.
+        let thread = softib_os::signal::spawn_deaf("softib-fabric", move || {
+            drop(server.serve(interrupt.as_fd(), None))
+        })?;
+        Ok(Self(Arc::new(Server { directory, log, thread: Some((alive, thread)) })))
+    }
+
+    /// Attaches to the node called `name`, as a new process would.
+    pub fn node(&self, name: &str) -> Result<Node> {
+        self.attach(Some(name))
+    }
+
+    /// Attaches to the first node, which need not have a name.
+    pub fn first_node(&self) -> Result<Node> {
+        self.attach(None)
+    }
+
+    fn attach(&self, name: Option<&str>) -> Result<Node> {
+        live::start(Adapter::attach(&self.0.directory, name)?, Some(Arc::clone(&self.0)))
+    }
+
+    /// Puts a rule in the language of `softib run --fault` into force.
+    pub fn fault(&self, rule: &str) -> Result<()> {
+        fault_outcome(
+            Control::connect(&self.0.directory)?.request(Request::Fault(rule.to_owned()))?,
+        )
+    }
+
+    /// The failures that have reached the fabric since the last call, up to the latest 10,000.
+    pub fn take_events(&self) -> Vec<Event> {
+        unpoisoned(self.0.log.lock()).take()
+    }
+}
+
+pub(crate) fn fault_outcome(reply: Reply) -> Result<()> {
+    match reply {
+        Reply::Fault(outcome) => outcome.map_err(Error::invalid),
+        _ => Err(Errno::EPROTO.into()),
+    }
+}
+
+impl Drop for Server {
+    /// Waits for the thread, so that the fabric's directory is gone before the program can exit.
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.thread.take() {
+            drop(alive);
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The passive side of connections.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use softib_proto::cm::{self, Call};
+use softib_wire::ServiceId;
+use softib_wire::cm::{IpHeader, PortSpace};
+
+use crate::options::{REP_PRIVATE_DATA, time_code};
+use crate::process::{Owned, Process, Waiting};
+use crate::{Connection, Error, Node, Options, Path, Result, Service, service};
+
+const REJ_PRIVATE_DATA: usize = 148;
+
+/// Takes requests for connections. Dropping it rejects those that wait.
+#[derive(Debug)]
+pub struct Listener {
+    listening: Owned,
+    node: Node,
+    service_id: ServiceId,
+    address: Option<SocketAddr>,
+}
+
+/// A request for a connection. Dropping it rejects it.
+#[derive(Debug)]
+pub struct Request {
+    session: Owned,
+    node: Node,
+    incoming: Box<cm::Incoming>,
+    addresses: Option<(SocketAddr, SocketAddr)>,
+}
+
+impl Listener {
+    /// Listens where rdma_cm programs can connect, in their TCP port space. Port 0 picks a free one.
+    ///
+    /// `0.0.0.0` stands for all the device's IPv4 addresses, and `[::]` for all its addresses.
+    pub fn bind(node: &Node, address: impl ToSocketAddrs) -> Result<Self> {
+        let address = service::first_address(address)?;
+        service::port_with(node, address)?;
+        let (listener, address) = service::bind(node, PortSpace::TCP, address, |service| {
+            Self::bind_service(node, service)
+        })?;
+        Ok(Self { address: Some(address), ..listener })
+    }
+
+    /// Listens by service ID.
+    pub fn bind_service(node: &Node, service: Service) -> Result<Self> {
+        let listen = service.into_listen()?;
+        let (listening, service_id) =
+            node.shared.create(|process, id| process.listen(id, node.device, listen, None))?;
+        Ok(Self { listening, node: node.clone(), service_id, address: None })
+    }
+
+    /// Its address, unless it listens by service ID.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    /// The service ID that it listens for.
+    pub fn service_id(&self) -> ServiceId {
+        self.service_id
+    }
+
+    /// Accepts the next request with the default [`Options`], passing over those whose senders have given up.
+    ///
+    /// Dropping the future rejects a request whose handshake it has begun.
+    pub async fn accept(&self) -> Result<Connection> {
+        loop {
+            match self.request().await?.accept(&Options::new()).await {
+                Err(Error::Rejected { .. } | Error::TimedOut) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The next request, to look at before answering.
+    pub async fn request(&self) -> Result<Request> {
+        let Waiting { session, request: mut incoming } =
+            self.listening.wait(Process::take_waiting).await?;
+        let header = self.address.zip(IpHeader::parse(&incoming.offer.private_data).ok());
+        let addresses = header.map(|(own, (header, _))| {
+            (SocketAddr::new(header.destination, own.port()), header.source)
+        });
+        if addresses.is_some() {
+            incoming.offer.private_data.drain(..IpHeader::LEN);
+        }
+        Ok(Request {
+            session: self.node.shared.adopt(session),
+            node: self.node.clone(),
+            incoming,
+            addresses,
+        })
+    }
+}
+
+impl Request {
+    /// What the requester sent with it, padded with zeros.
+    pub fn private_data(&self) -> &[u8] {
+        &self.incoming.offer.private_data
+    }
+
+    /// The requester's address, unless it asked by service ID.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.addresses.map(|(_, peer)| peer)
+    }
+
+    /// The service ID that it asks for, which tells requests apart under a mask.
+    pub fn service_id(&self) -> ServiceId {
+        self.incoming.service_id
+    }
+
+    /// The path back to the requester.
+    pub fn path(&self) -> Path {
+        Path { record: self.incoming.path }
+    }
+
+    /// Sends an MRA, once: the requester is to wait `patience` between its retries, since the answer will be slow.
+    pub fn acknowledge(&self, patience: Duration) -> Result<()> {
+        let call = Call::Acknowledge {
+            service_timeout: time_code(patience),
+            only_if_repeated: false,
+            private_data: Vec::new(),
+        };
+        self.session.with(|process, id| process.tell(id, call))
+    }
+
+    /// Accepts it, and waits until the requester is ready too.
+    pub async fn accept(self, options: &Options) -> Result<Connection> {
+        options.check(REP_PRIVATE_DATA)?;
+        self.session.with(|process, id| process.accept(id, &self.incoming, options))?;
+        let connection = Connection::established(&self.node, self.session).await?;
+        Ok(match self.addresses {
+            Some((local, peer)) => connection.between(local, peer),
+            None => connection,
+        })
+    }
+
+    /// Rejects it, with at most 148 bytes of private data.
+    pub fn reject(self, private_data: &[u8]) -> Result<()> {
+        Error::check_length("private data", private_data.len(), REJ_PRIVATE_DATA)?;
+        self.session.with(|process, id| process.reject(id, private_data))
+    }
+}

@@ -1,0 +1,167 @@
+//! How a connection is made.
+
+use std::net::ToSocketAddrs;
+use std::time::Duration;
+
+use softib_wire::ServiceId;
+use softib_wire::cm::PortSpace;
+
+use crate::{Connection, Error, Node, Path, Result};
+
+const REQ_PRIVATE_DATA: usize = 92;
+pub(crate) const REP_PRIVATE_DATA: usize = 196;
+const MAX_HANDSHAKE_RETRIES: u8 = 15;
+/// The unit of InfiniBand's 5-bit times.
+const TICK: Duration = Duration::from_nanos(4096);
+
+/// How a connection is made, or [accepted](crate::Request::accept).
+///
+/// ```no_run
+/// # async fn example(node: &softib::Node) -> softib::Result<()> {
+/// let connection = softib::Options::new().private_data(b"v2").max_message(1 << 20).connect(node, "127.0.1.1:7471").await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) private_data: Vec<u8>,
+    pub(crate) max_message: usize,
+    pub(crate) depth: u32,
+    pub(crate) ack_timeout: Option<Duration>,
+    pub(crate) accepts_paths: bool,
+    pub(crate) alternate: Option<Path>,
+    pub(crate) unreliable: bool,
+    pub(crate) peer_to_peer: bool,
+    pub(crate) handshake_timeout: Duration,
+    pub(crate) handshake_retries: u8,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            private_data: Vec::new(),
+            max_message: 64 << 10,
+            depth: 16,
+            ack_timeout: None,
+            accepts_paths: true,
+            alternate: None,
+            unreliable: false,
+            peer_to_peer: false,
+            handshake_timeout: Duration::from_secs(4),
+            handshake_retries: MAX_HANDSHAKE_RETRIES,
+        }
+    }
+}
+
+impl Options {
+    /// A reliable connection with the timers of Linux's rdma_cm.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Bytes for the peer to see during the handshake: at most 56 when connecting to an IP address, 92 to a service
+    /// ID, and 196 when accepting.
+    pub fn private_data(self, bytes: &[u8]) -> Self {
+        Self { private_data: bytes.to_vec(), ..self }
+    }
+
+    /// The longest message that this end can receive. A longer one fails the connection. The default is 64 KiB.
+    pub fn max_message(self, bytes: usize) -> Self {
+        Self { max_message: bytes, ..self }
+    }
+
+    /// How many messages can wait to be received, and how many transfers be in flight. More wait their turn.
+    /// The default is 16.
+    pub fn depth(self, depth: u32) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// How long to wait for an acknowledgement before sending again, rounded up to 4.096 µs times a power of two.
+    /// The default follows from the path.
+    pub fn ack_timeout(self, timeout: Duration) -> Self {
+        Self { ack_timeout: Some(timeout), ..self }
+    }
+
+    /// Refuses the alternate paths that the peer proposes.
+    pub fn refuse_alternates(self) -> Self {
+        Self { accepts_paths: false, ..self }
+    }
+
+    /// When connecting: a path to move to if the first fails. It must end at the same two devices.
+    pub fn alternate(self, path: Path) -> Self {
+        Self { alternate: Some(path), ..self }
+    }
+
+    /// When connecting: uses the UC transport, which drops a message that is damaged or finds no room, and has no
+    /// reads or atomics.
+    pub fn unreliable(self) -> Self {
+        Self { unreliable: true, ..self }
+    }
+
+    /// When connecting: how long each end waits for the other's next message, rounded as
+    /// [`ack_timeout`](Self::ack_timeout) is, and how often it then asks again, at most 15 times.
+    pub fn handshake(self, timeout: Duration, retries: u8) -> Self {
+        Self { handshake_timeout: timeout, handshake_retries: retries, ..self }
+    }
+
+    /// Connects to a [`Listener`](crate::Listener), or to an rdma_cm program, at the first of the addresses.
+    pub async fn connect(&self, node: &Node, address: impl ToSocketAddrs) -> Result<Connection> {
+        let dialled = node.dial(address).await?;
+        let target = (dialled.path, PortSpace::TCP.service_id(dialled.peer.port()));
+        let connection = self.open(node, target, &dialled.header).await?;
+        Ok(connection.between(dialled.local, dialled.peer))
+    }
+
+    /// Connects to the listener for `service` at the far end of `path`.
+    pub async fn connect_service(
+        &self,
+        node: &Node,
+        path: Path,
+        service: ServiceId,
+    ) -> Result<Connection> {
+        self.open(node, (path, service), &[]).await
+    }
+
+    /// Connects peer to peer: nobody listens, both ends make this call with the same `service`, and one connection
+    /// results.
+    pub async fn rendezvous(
+        &self,
+        node: &Node,
+        path: Path,
+        service: ServiceId,
+    ) -> Result<Connection> {
+        Self { peer_to_peer: true, ..self.clone() }.open(node, (path, service), &[]).await
+    }
+
+    async fn open(
+        &self,
+        node: &Node,
+        (path, service): (Path, ServiceId),
+        header: &[u8],
+    ) -> Result<Connection> {
+        self.check(REQ_PRIVATE_DATA - header.len())?;
+        let (session, ()) = node.shared.create(|process, id| {
+            process.connect(id, node.device, (path.record, service), header, self)
+        })?;
+        Connection::established(node, session).await
+    }
+
+    pub(crate) fn check(&self, room: usize) -> Result<()> {
+        if self.depth == 0 {
+            return Err(Error::invalid("the depth must be at least 1"));
+        }
+        if self.handshake_retries > MAX_HANDSHAKE_RETRIES {
+            return Err(Error::invalid(format!(
+                "a handshake has at most {MAX_HANDSHAKE_RETRIES} retries"
+            )));
+        }
+        Error::check_length("the longest message", self.max_message, 1 << 31)?;
+        Error::check_length("private data", self.private_data.len(), room)
+    }
+}
+
+/// The least 5-bit time of at least `duration`. Zero would mean for ever.
+pub(crate) fn time_code(duration: Duration) -> u8 {
+    (1..31).find(|code| TICK * (1 << code) >= duration).unwrap_or(31)
+}

@@ -1,0 +1,144 @@
+//! Where a datagram goes.
+
+use std::net::IpAddr;
+
+use softib_proto::device::{LinkLayer, Port};
+use softib_proto::route::{AddressVector, GlobalVector};
+use softib_proto::transport::{Completion, CompletionFlags};
+use softib_wire::adapter::{EhcaGrh, EhcaGrhLayout, EhcaUdAv};
+use softib_wire::packet::{Grh, Ipv4};
+use softib_wire::{Gid, QKey, Qpn};
+
+use crate::{Error, Node, Path, Result};
+
+/// Where a datagram goes: an address handle, a queue pair and its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Peer {
+    pub(crate) address: AddressVector,
+    pub(crate) qpn: Qpn,
+    pub(crate) qkey: QKey,
+}
+
+impl Peer {
+    /// The queue pair `qpn` at the far end of `path`.
+    pub fn new(node: &Node, path: Path, qpn: Qpn, qkey: QKey) -> Result<Self> {
+        let address =
+            node.inspect(|device| path.record.address_vector(device, 1)).map_err(Error::invalid)?;
+        Ok(Self { address, qpn, qkey })
+    }
+
+    /// Its queue pair's number.
+    pub fn qpn(&self) -> Qpn {
+        self.qpn
+    }
+
+    /// The queue pair `qpn` where the address vector of an IBM eHCA leads, from the device's port `port`.
+    pub fn from_ehca(
+        node: &Node,
+        port: u8,
+        vector: &EhcaUdAv,
+        layout: EhcaGrhLayout,
+        qpn: Qpn,
+        qkey: QKey,
+    ) -> Result<Self> {
+        let own = node.port(port)?;
+        let Grh { sgid, dgid, flow_label, hop_limit, traffic_class, .. } =
+            vector.grh.to_grh(layout);
+        let global = vector.is_global().then(|| {
+            let foreign = || {
+                Error::invalid(format!("port {port} does not have the vector's source GID {sgid}"))
+            };
+            let sgid_index = gid_index(&own, sgid).ok_or_else(foreign)?;
+            Result::<_>::Ok(GlobalVector { dgid, sgid_index, flow_label, hop_limit, traffic_class })
+        });
+        let address = AddressVector {
+            port,
+            dlid: vector.dlid,
+            service_level: vector.service_level,
+            source_path_bits: vector.source_path_bits,
+            static_rate: vector.rate_code(link_units(&own)),
+            global: global.transpose()?,
+        };
+        Ok(Self { address, qpn, qkey })
+    }
+
+    /// Its address handle, as the driver of an IBM eHCA would lay it out.
+    pub fn to_ehca(&self, node: &Node, layout: EhcaGrhLayout) -> Result<EhcaUdAv> {
+        let AddressVector { port, dlid, service_level, source_path_bits, static_rate, global } =
+            self.address;
+        let own = node.port(port)?;
+        let GlobalVector { dgid, sgid_index, flow_label, hop_limit, traffic_class } =
+            global.unwrap_or_default();
+        let sgid = global.and(own.gids.get(usize::from(sgid_index))).copied().unwrap_or_default();
+        let grh = Grh { flow_label, hop_limit, traffic_class, ..Grh::new(sgid, dgid) };
+        // The adapter has no codes for today's rates, and needs none for a path as fast as its link.
+        let is_slower = softib_proto::topology::rate_of_code(static_rate)
+            .is_some_and(|rate| rate < link_units(&own) * UNIT_MEGABITS);
+        let delay =
+            EhcaUdAv::delay_for_rate(if is_slower { static_rate } else { 0 }, link_units(&own));
+        Ok(EhcaUdAv {
+            service_level,
+            lnh: if global.is_some() { EhcaUdAv::GLOBAL } else { 0 },
+            dlid,
+            source_path_bits,
+            inter_packet_delay: delay.map_err(Error::invalid)?,
+            mtu_code: own.max_mtu.code(),
+            grh: EhcaGrh::new(&grh, layout).map_err(Error::invalid)?,
+        })
+    }
+
+    /// The way back to the sender of a datagram, whose first 40 bytes are `area`.
+    pub(crate) fn sender(port: &Port, completion: &Completion, area: &[u8], qkey: QKey) -> Self {
+        let header = completion
+            .flags
+            .contains(CompletionFlags::GRH)
+            .then(|| routing_header(port, area))
+            .flatten();
+        let global = header.map(|Grh { sgid, dgid, flow_label, traffic_class, .. }| GlobalVector {
+            dgid: sgid,
+            sgid_index: gid_index(port, dgid).unwrap_or(0),
+            flow_label,
+            hop_limit: u8::MAX,
+            traffic_class,
+        });
+        let address = AddressVector {
+            port: port.id.number,
+            dlid: completion.slid,
+            service_level: completion.service_level,
+            source_path_bits: completion.dlid_path_bits,
+            static_rate: 0,
+            global,
+        };
+        Self { address, qpn: completion.source_qpn, qkey }
+    }
+}
+
+const UNIT_MEGABITS: u32 = 2500;
+
+/// The port's rate in multiples of 2.5 Gb/s.
+fn link_units(port: &Port) -> u32 {
+    const LANES: [u32; 5] = [1, 4, 8, 12, 2];
+    const UNITS_PER_LANE: [u32; 8] = [1, 2, 4, 4, 6, 10, 20, 40];
+    let by_bit =
+        |table: &[u32], bits: u8| table.get(bits.trailing_zeros() as usize).copied().unwrap_or(1);
+    by_bit(&LANES, port.active_width) * by_bit(&UNITS_PER_LANE, port.active_speed)
+}
+
+fn gid_index(port: &Port, gid: Gid) -> Option<u8> {
+    port.gids.iter().position(|own| *own == gid && gid != Gid::ZERO)?.try_into().ok()
+}
+
+/// RoCEv2 over IPv4 puts its header in the second half of the area, and leaves the first undefined.
+fn routing_header(port: &Port, area: &[u8]) -> Option<Grh> {
+    let gid = |address| Gid::from(IpAddr::V4(address));
+    let ipv4 = area.get(Grh::LEN - Ipv4::LEN..).and_then(|half| Ipv4::parse(half).ok());
+    match ipv4.filter(|ipv4| {
+        port.link_layer == LinkLayer::Roce && port.gids.contains(&gid(ipv4.destination))
+    }) {
+        Some(ipv4) => Some(Grh {
+            traffic_class: ipv4.type_of_service,
+            ..Grh::new(gid(ipv4.source), gid(ipv4.destination))
+        }),
+        None => Grh::parse(area).ok(),
+    }
+}

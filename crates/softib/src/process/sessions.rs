@@ -1,0 +1,227 @@
+//! A connection's life as its manager reports it: established, moved to another path, ended.
+
+use softib_proto::cm::{self, Call, IndicationKind};
+use softib_proto::errno::Errno;
+use softib_proto::transport::{QpAttributes, QpState};
+use softib_wire::cm::{AprStatus, RejectReason};
+
+use super::{Id, Process};
+use crate::{Error, Options, Result};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Phase {
+    /// A request that waits for the user's answer.
+    Requested,
+    Connecting,
+    Established,
+    Closing,
+    /// It was established once.
+    Closed,
+    Rejected(RejectReason),
+    TimedOut,
+    Failed(Errno),
+}
+
+pub(super) struct Session {
+    pub handle: cm::Handle,
+    pub phase: Phase,
+    /// Until it is established.
+    pub setup: Option<Box<Setup>>,
+    /// From the last message of the handshake that carried any.
+    pub private_data: Vec<u8>,
+    pub accepts_paths: bool,
+    /// The answer to our last LAP; `Err` if there was none.
+    pub path_answer: Option<std::result::Result<AprStatus, ()>>,
+    pub migrations: u32,
+}
+
+pub(super) struct Setup {
+    pub options: Options,
+    pub offer: cm::Offer,
+    /// Held back until the peer is known to be ready.
+    pub ready_to_send: Option<QpAttributes>,
+}
+
+impl Session {
+    pub fn new(handle: cm::Handle, phase: Phase) -> Self {
+        Self {
+            handle,
+            phase,
+            setup: None,
+            private_data: Vec::new(),
+            accepts_paths: true,
+            path_answer: None,
+            migrations: 0,
+        }
+    }
+}
+
+impl Process {
+    pub(super) fn session(&mut self, id: Id) -> &mut Session {
+        self.sessions.get_mut(&id).expect("its handle keeps it")
+    }
+
+    pub(super) fn remove_session(&mut self, id: Id) {
+        if let Some(session) = self.sessions.remove(&id) {
+            self.destroy_handle(session.handle);
+        }
+    }
+
+    pub fn tell(&mut self, id: Id, call: Call) -> Result<()> {
+        let handle = self.session(id).handle;
+        self.call(handle, call)
+    }
+
+    pub(super) fn advance(&mut self, id: Id, indication: IndicationKind) {
+        let is_connecting = self.session(id).phase == Phase::Connecting;
+        let step = match indication {
+            IndicationKind::Request(request) => self.answer_request(id, &request),
+            IndicationKind::Reply { offer, .. } => self.confirm_reply(id, offer),
+            IndicationKind::ReadyToUse { .. } | IndicationKind::Established => self.establish(id),
+            IndicationKind::PathProposed { .. } => self.answer_path(id),
+            IndicationKind::PathAnswered { status, .. } => {
+                self.session(id).path_answer = Some(Ok(status));
+                if status == AprStatus::SUCCESS { self.arm_alternate(id) } else { Ok(()) }
+            }
+            IndicationKind::PathTimedOut => {
+                self.session(id).path_answer = Some(Err(()));
+                Ok(())
+            }
+            other => return self.end_session(id, other),
+        };
+        // A step that the manager refuses was overtaken by a REJ or a DREQ, whose indication follows.
+        if let Err(error) = step
+            && is_connecting
+            && self.tell(id, rejection(RejectReason::NO_RESOURCES, &[])).is_ok()
+        {
+            self.session(id).phase = Phase::Failed(error.errno());
+        }
+    }
+
+    fn end_session(&mut self, id: Id, indication: IndicationKind) {
+        let session = self.session(id);
+        let was_established =
+            matches!(session.phase, Phase::Established | Phase::Closing | Phase::Closed);
+        let owes_reply = matches!(indication, IndicationKind::DisconnectRequest { .. });
+        session.phase = match indication {
+            IndicationKind::Rejected { reason, private_data, .. } if !was_established => {
+                session.private_data = private_data;
+                Phase::Rejected(reason)
+            }
+            IndicationKind::RequestTimedOut | IndicationKind::ReplyTimedOut => Phase::TimedOut,
+            IndicationKind::Rejected { .. }
+            | IndicationKind::DisconnectRequest { .. }
+            | IndicationKind::DisconnectReply { .. }
+            | IndicationKind::DisconnectTimedOut => Phase::Closed,
+            _ => return,
+        };
+        self.shut_queue(id);
+        if owes_reply {
+            // When DREQs cross, the peer's DREP may already have ended it.
+            let _ = self.tell(id, Call::ConfirmDisconnect { private_data: Vec::new() });
+        }
+    }
+
+    /// How the handshake ended, once it has.
+    pub fn handshake_outcome(&mut self, id: Id) -> Option<Result<()>> {
+        let session = self.session(id);
+        Some(match session.phase {
+            Phase::Requested | Phase::Connecting => return None,
+            Phase::Established | Phase::Closing | Phase::Closed => Ok(()),
+            Phase::Rejected(reason) => {
+                Err(Error::Rejected { reason, private_data: session.private_data.clone() })
+            }
+            Phase::TimedOut => Err(Error::TimedOut),
+            Phase::Failed(errno) => Err(errno.into()),
+        })
+    }
+
+    pub fn phase(&mut self, id: Id) -> Phase {
+        self.session(id).phase.clone()
+    }
+
+    pub fn private_data(&mut self, id: Id) -> Vec<u8> {
+        self.session(id).private_data.clone()
+    }
+
+    pub fn migrations(&mut self, id: Id) -> u32 {
+        self.session(id).migrations
+    }
+
+    pub fn summary(&mut self, id: Id) -> Result<cm::Summary> {
+        let handle = self.session(id).handle;
+        self.describe(handle)
+    }
+
+    pub fn disconnect(&mut self, id: Id) {
+        if self.session(id).phase == Phase::Established {
+            self.session(id).phase = Phase::Closing;
+            self.shut_queue(id);
+            // If the peer's DREQ came first, its indication ends the wait.
+            let _ = self.tell(id, Call::Disconnect { private_data: Vec::new() });
+        }
+    }
+
+    /// Data that overtakes the RTU stands for it. If the RTU has come too, the manager says so.
+    pub(super) fn note_first_data(&mut self, id: Id) {
+        if self.sessions.get(&id).is_some_and(|session| session.phase == Phase::Connecting) {
+            let _ = self.tell(id, Call::NotifyEstablished);
+        }
+    }
+
+    /// From now on the manager's own messages must take the new path too.
+    pub(super) fn note_migration(&mut self, id: Id) {
+        if let Some(session) = self.sessions.get_mut(&id) {
+            session.migrations += 1;
+            let _ = self.tell(id, Call::NotifyMigrated);
+            self.waiters.wake(id);
+        }
+    }
+
+    pub fn propose_path(&mut self, id: Id, path: cm::Path) -> Result<()> {
+        if self.phase(id) != Phase::Established {
+            return Err(Error::Disconnected);
+        }
+        self.tell(id, Call::ProposePath { path, private_data: Vec::new() })?;
+        self.session(id).path_answer = None;
+        Ok(())
+    }
+
+    pub fn path_outcome(&mut self, id: Id) -> Option<Result<()>> {
+        let session = self.session(id);
+        Some(match session.path_answer {
+            Some(Ok(AprStatus::SUCCESS)) => Ok(()),
+            Some(Ok(status)) => Err(Error::PathRefused(status)),
+            Some(Err(())) => Err(Error::TimedOut),
+            None if session.phase == Phase::Established => return None,
+            None => Err(Error::Disconnected),
+        })
+    }
+
+    fn answer_path(&mut self, id: Id) -> Result<()> {
+        let is_loaded = self.session(id).accepts_paths && self.arm_alternate(id).is_ok();
+        let status = if is_loaded { AprStatus::SUCCESS } else { AprStatus::REJECT };
+        self.tell(id, Call::AnswerPath { status, info: Vec::new(), private_data: Vec::new() })
+    }
+
+    fn arm_alternate(&mut self, id: Id) -> Result<()> {
+        let attributes = self.attributes(id, QpState::Rts)?;
+        self.modify_queue(id, &attributes)
+    }
+
+    pub(super) fn attributes(&mut self, id: Id, state: QpState) -> Result<QpAttributes> {
+        let handle = self.session(id).handle;
+        match self.ask_cm(cm::Request::QpAttributes(handle, state))? {
+            cm::Reply::QpAttributes(attributes) => Ok(*attributes),
+            _ => Err(Errno::EPROTO.into()),
+        }
+    }
+
+    pub fn reject(&mut self, id: Id, private_data: &[u8]) -> Result<()> {
+        self.tell(id, rejection(RejectReason::CONSUMER_DEFINED, private_data))
+    }
+}
+
+fn rejection(reason: RejectReason, private_data: &[u8]) -> Call {
+    Call::Reject { reason, info: Vec::new(), private_data: private_data.to_vec() }
+}

@@ -1,0 +1,220 @@
+//! A whole fabric and its programs in one thread, on virtual time.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+use std::{fmt, thread};
+
+use futures_executor::LocalPool;
+use futures_task::LocalSpawn;
+use softib_proto::device::NodeId;
+use softib_proto::fabric::{ClientId, Options, Request};
+use softib_proto::sim::{Happening, OPERATOR, World};
+use softib_proto::topology::Topology;
+
+use crate::backend::News;
+use crate::backend::simulated::{self, Stage};
+use crate::event::Log;
+use crate::fabric::fault_outcome;
+use crate::process::{WeakShared, unpoisoned};
+use crate::{Builder, Error, Event, Node, Result};
+
+/// How many of the latest failures a panic is shown with.
+const SHOWN: usize = 8;
+
+/// A whole fabric and its programs in one thread, on virtual time.
+///
+/// Time moves only when every task waits, and then jumps to the next packet or timer. Links carry 100 Gb/s with a
+/// latency of 1 µs. The same code with the same seed gives the same run, and a panic prints the seed.
+pub struct Simulation {
+    director: Director,
+    tasks: LocalPool,
+    seed: u64,
+}
+
+/// Moves the world on.
+struct Director {
+    stage: Arc<Mutex<Stage>>,
+    log: Log,
+}
+
+impl Simulation {
+    /// InfiniBand nodes on one switch, with the addresses 127.0.1.1 and on. [`Builder`] makes any other fabric.
+    pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        Builder::new().nodes(names).simulate()
+    }
+
+    pub(crate) fn of(topology: &Topology, options: Options) -> Result<Self> {
+        let seed = options.seed;
+        let world = World::new(topology, options).map_err(Error::invalid)?;
+        let stage = Stage {
+            world,
+            processes: Default::default(),
+            alarms: Default::default(),
+            is_running: false,
+        };
+        let director = Director { stage: Arc::new(Mutex::new(stage)), log: Log::default() };
+        Ok(Self { director, tasks: LocalPool::new(), seed })
+    }
+
+    /// Starts a new process on the node called `name`.
+    pub fn node(&self, name: &str) -> Result<Node> {
+        let node = self.director.stage().world.fabric().subnet().find_node(name);
+        let node =
+            node.ok_or_else(|| Error::invalid(format!("the fabric has no node called {name:?}")))?;
+        simulated::start(&self.director.stage, node)
+    }
+
+    /// Starts a new process on the first node, which need not have a name.
+    pub fn first_node(&self) -> Result<Node> {
+        if self.director.stage().world.fabric().subnet().node_count() == 0 {
+            return Err(Error::invalid("the fabric has no nodes"));
+        }
+        simulated::start(&self.director.stage, NodeId(0))
+    }
+
+    /// Puts a rule in the language of `softib run --fault` into force. With `at=`, it can strike during a run.
+    pub fn fault(&self, rule: &str) -> Result<()> {
+        fault_outcome(
+            self.director.stage().world.request(OPERATOR, Request::Fault(rule.to_owned()))?,
+        )
+    }
+
+    /// Adds a task, which makes progress during every [`run`](Self::run).
+    ///
+    /// The returned future gives its output. Dropping that leaves the task running.
+    pub fn spawn<F: Future + 'static>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
+        let (sender, output) = futures_channel::oneshot::channel();
+        let task = Box::new(async move { drop(sender.send(task.await)) });
+        self.tasks.spawner().spawn_local_obj(task.into()).expect("the pool is alive");
+        async { output.await.expect("the simulation was dropped before its task ended") }
+    }
+
+    /// Runs the fabric and all tasks until `main` is done.
+    ///
+    /// # Panics
+    ///
+    /// If `main` still waits when nothing is left that could wake it.
+    pub fn run<F: Future>(&mut self, main: F) -> F::Output {
+        let Self { director, tasks, .. } = self;
+        director.stage().is_running = true;
+        let mut main = std::pin::pin!(main);
+        let (is_woken, waker) = Flag::raised();
+        loop {
+            if is_woken.take()
+                && let Poll::Ready(output) = main.as_mut().poll(&mut Context::from_waker(&waker))
+            {
+                director.stage().is_running = false;
+                return output;
+            }
+            tasks.run_until_stalled();
+            if !is_woken.is_raised() && !director.advance() {
+                panic!("deadlock: every task waits, and no packet or timer is left");
+            }
+        }
+    }
+
+    /// The time since the simulation began.
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.director.stage().world.now().0)
+    }
+
+    /// The failures since the last call, up to the latest 10,000.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.director.pass_on_news();
+        self.director.log.take()
+    }
+}
+
+impl Director {
+    fn stage(&self) -> MutexGuard<'_, Stage> {
+        unpoisoned(self.stage.lock())
+    }
+
+    /// Does the next thing there is to do. Returns false if there is none.
+    fn advance(&mut self) -> bool {
+        if self.pass_on_news() {
+            return true;
+        }
+        let mut stage = self.stage();
+        let alarm = stage.alarms.first().copied();
+        if stage.world.step(alarm.map(|(time, _)| time)) {
+            return true;
+        }
+        drop(stage);
+        alarm.inspect(|&(_, client)| self.tell(client, News::Alarm)).is_some()
+    }
+
+    fn pass_on_news(&mut self) -> bool {
+        let mut had_any = false;
+        loop {
+            let Some(happening) = self.stage().world.poll_happening() else { return had_any };
+            had_any = true;
+            match happening {
+                Happening::Notification(client, notification) => {
+                    self.tell(client, News::Notification(notification))
+                }
+                Happening::Readable(file) => self.tell(ClientId(file.0 as u32), News::Readable),
+                Happening::Event(record) => self.log.push(record),
+            }
+        }
+    }
+
+    fn tell(&self, client: ClientId, news: News) {
+        let process = self.stage().processes.get(&client).and_then(WeakShared::upgrade);
+        if let Some(process) = process {
+            process.lock().handle(news);
+        }
+    }
+}
+
+/// A waker that only remembers that it was woken.
+struct Flag(AtomicBool);
+
+impl Flag {
+    fn raised() -> (Arc<Self>, Waker) {
+        let flag = Arc::new(Self(AtomicBool::new(true)));
+        (Arc::clone(&flag), flag.into())
+    }
+
+    fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+
+    fn take(&self) -> bool {
+        self.0.swap(false, Ordering::AcqRel)
+    }
+}
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Release);
+    }
+}
+
+impl Drop for Simulation {
+    fn drop(&mut self) {
+        self.director.stage().is_running = false;
+        if thread::panicking() {
+            eprintln!(
+                "softib: the simulation failed at {:?}; `Builder::seed({})` replays it",
+                self.now(),
+                self.seed
+            );
+            let events = self.director.log.take();
+            events[events.len().saturating_sub(SHOWN)..]
+                .iter()
+                .for_each(|event| eprintln!("softib: {event}"));
+        }
+    }
+}
+
+impl fmt::Debug for Simulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulation")
+            .field("seed", &self.seed)
+            .field("now", &self.now())
+            .finish_non_exhaustive()
+    }
+}
