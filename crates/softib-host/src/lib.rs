@@ -9,6 +9,7 @@ mod clock;
 mod connection;
 pub mod directory;
 pub mod fabric;
+pub mod identity;
 mod lane;
 pub mod network;
 mod protocol;

@@ -41,7 +41,7 @@ pub fn host_addresses() -> io::Result<Vec<HostAddress>> {
 
 /// # Safety
 /// `address` must be null or point to a socket address as long as its family implies.
-unsafe fn ip_address(address: *const libc::sockaddr) -> Option<IpAddr> {
+pub unsafe fn ip_address(address: *const libc::sockaddr) -> Option<IpAddr> {
     // SAFETY: the family says which structure this is.
     unsafe {
         match i32::from(address.as_ref()?.sa_family) {

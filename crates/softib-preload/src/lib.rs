@@ -1,1 +1,26 @@
-//! The library that `softib run` preloads.
+//! The library that `softib run` preloads: softib's C face. It checks, converts and delegates.
+//!
+//! - `exports` lists every verb, and `verbs` implements them on the process's adapter.
+//! - `hooks` stands in front of libc, and `files` emulates the device files under the stock
+//!   librdmacm and libibumad.
+//!
+//! It rides in every process of a run. Until that process opens a device, it starts no thread, opens
+//! no file and prints nothing.
+
+mod abi;
+mod exports;
+mod files;
+mod guard;
+mod hooks;
+mod process;
+mod settings;
+mod verbs;
+
+extern "C" fn on_load() {
+    hooks::prepare();
+    settings::get();
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;

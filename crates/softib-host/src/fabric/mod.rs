@@ -27,7 +27,7 @@ use self::files::Files;
 use self::poller::{Poller, Token};
 use crate::clock::Clock;
 use crate::directory::Directory;
-use crate::sysfs;
+use crate::{identity, sysfs};
 
 /// Hears what happens on a fabric.
 pub trait Observer {
@@ -101,6 +101,9 @@ impl<O: Observer> Server<O> {
         clock: Clock,
         observer: O,
     ) -> io::Result<Self> {
+        let subnet = fabric.subnet();
+        let nodes = (0..).take(subnet.node_count()).map(|index| subnet.node(NodeId(index)));
+        identity::write_hosts(directory.path(), nodes)?;
         let poller = Poller::new()?;
         let listener = directory.listen()?;
         listener.set_nonblocking(true)?;
@@ -143,6 +146,7 @@ impl<O: Observer> Server<O> {
         let root = self.directory.node_root(node.id);
         if !self.prepared.contains(&node.id) {
             sysfs::write(&root, &node)?;
+            identity::write(&root, &node)?;
             self.prepared.insert(node.id);
         }
         Ok((root, node.name))

@@ -1,0 +1,49 @@
+use std::fmt::Write;
+
+use super::EXPORTS;
+
+const START: &str = "<!-- Generated from the list of exports. -->\n";
+const END: &str = "<!-- End of the generated part. -->\n";
+
+/// The name by which programs call it.
+fn public_name(name: &str) -> &str {
+    name.trim_start_matches('_')
+}
+
+fn support_table() -> String {
+    let mut table = String::from("\n| Area | Verbs | Notes |\n|---|---|---|\n");
+    for section in EXPORTS.chunk_by(|first, second| first.section == second.section) {
+        let (mut names, mut notes) = (Vec::new(), Vec::new());
+        for export in section {
+            let name = format!("`{}`", public_name(export.name));
+            if !export.note.is_empty() {
+                notes.push(format!("{name}:{}", export.note));
+            }
+            names.push(name);
+        }
+        names.dedup();
+        let (names, notes) = (names.join(" "), notes.join("<br>"));
+        writeln!(table, "| {} | {names} | {notes} |", section[0].section).unwrap();
+    }
+    table + "\n"
+}
+
+#[test]
+fn the_support_table_in_the_docs_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/verbs.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let (before, rest) = page.split_once(START).unwrap();
+    let (_, after) = rest.split_once(END).unwrap();
+    let current = [before, START, &support_table(), END, after].concat();
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, current).unwrap();
+    }
+    assert!(page == current, "run this test with UPDATE_DOCS=1");
+}
+
+#[test]
+fn every_verb_that_a_rule_can_fail_is_ours() {
+    for verb in softib_proto::fault::VERBS {
+        assert!(EXPORTS.iter().any(|export| public_name(export.name) == *verb), "{verb}");
+    }
+}

@@ -1,0 +1,261 @@
+//! The border with C: arguments in, results and `errno` out, and no panic across it.
+
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{NonNull, null};
+
+use softib_proto::errno::Errno;
+use softib_proto::event::Event;
+
+use crate::hooks::{errno, set_errno};
+use crate::process;
+
+pub type Result<T> = std::result::Result<T, Refusal>;
+
+/// Why a verb failed.
+pub struct Refusal {
+    pub errno: Errno,
+    /// `None` if the engine or the fabric has said why, or if the errno is an ordinary answer.
+    reason: Option<Box<str>>,
+}
+
+impl Refusal {
+    #[cold]
+    pub fn new(errno: Errno, reason: std::fmt::Arguments<'_>) -> Self {
+        Self { errno, reason: Some(reason.to_string().into()) }
+    }
+
+    #[cold]
+    fn report(self, verb: &str) -> Errno {
+        if let (Some(reason), Some(process)) = (self.reason, process::attached()) {
+            let (verb, errno) = (verb.trim_start_matches('_').to_owned(), self.errno);
+            contained(|| {
+                process.adapter.report(Event::Verb { verb, errno, reason: reason.into() })
+            });
+        }
+        self.errno
+    }
+}
+
+impl From<Errno> for Refusal {
+    #[inline]
+    fn from(errno: Errno) -> Self {
+        Self { errno, reason: None }
+    }
+}
+
+impl From<std::io::Error> for Refusal {
+    fn from(error: std::io::Error) -> Self {
+        let reason = Some(error.to_string().into());
+        Self { errno: error.into(), reason }
+    }
+}
+
+/// A [`Refusal`] with this errno and a formatted reason.
+macro_rules! refusal {
+    ($errno:ident, $($reason:tt)+) => {
+        $crate::guard::Refusal::new(softib_proto::errno::Errno::$errno, format_args!($($reason)+))
+    };
+}
+pub(crate) use refusal;
+
+/// Returns a [`refusal!`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($refusal:tt)+) => {
+        if !$condition {
+            return Err($crate::guard::refusal!($($refusal)+));
+        }
+    };
+}
+pub(crate) use require;
+
+/// A parameter of a verb, made from what C passed.
+pub trait Argument: Sized {
+    type Raw;
+
+    /// `None` for a null pointer where one is not allowed.
+    ///
+    /// # Safety
+    /// A pointer is null or valid for the call.
+    unsafe fn from_raw(raw: Self::Raw) -> Option<Self>;
+}
+
+macro_rules! arguments {
+    ($(impl$(<$($parameter:tt),+>)? for $type:ty: $raw:ty = $convert:expr;)*) => {$(
+        impl$(<$($parameter),+>)? Argument for $type {
+            type Raw = $raw;
+
+            #[inline(always)]
+            unsafe fn from_raw(raw: $raw) -> Option<Self> {
+                $convert(raw)
+            }
+        }
+    )*};
+}
+
+arguments! {
+    impl for u8: u8 = Some;
+    impl for u16: u16 = Some;
+    impl for u32: u32 = Some;
+    impl for u64: u64 = Some;
+    impl for usize: usize = Some;
+    impl for c_int: c_int = Some;
+    impl<T> for *const T: *const T = Some;
+    impl<T> for *mut T: *mut T = Some;
+    impl<T> for NonNull<T>: *mut T = NonNull::new;
+    impl<'a, T> for &'a T: Option<&'a T> = std::convert::identity;
+    impl<'a, T> for &'a mut T: Option<&'a mut T> = std::convert::identity;
+    impl<'a, T> for Option<&'a T>: Option<&'a T> = Some;
+    impl<'a, T> for Option<&'a mut T>: Option<&'a mut T> = Some;
+}
+
+/// How a function tells C of success and failure. Each also sets `errno`.
+pub trait Convention {
+    type Value;
+    type Raw;
+    fn success(value: Self::Value) -> Self::Raw;
+    fn failure(errno: Errno) -> Self::Raw;
+}
+
+macro_rules! conventions {
+    ($($(#[$doc:meta])* $name:ident$(<$parameter:ident>)?: $value:ty => $raw:ty, $success:expr, $failure:expr;)*) => {$(
+        $(#[$doc])*
+        pub struct $name$(<$parameter>(PhantomData<$parameter>))?;
+
+        impl$(<$parameter>)? Convention for $name$(<$parameter>)? {
+            type Value = $value;
+            type Raw = $raw;
+
+            #[inline(always)]
+            fn success(value: $value) -> $raw {
+                $success(value)
+            }
+
+            fn failure(errno: Errno) -> $raw {
+                $failure(errno)
+            }
+        }
+    )*};
+}
+
+conventions! {
+    /// A pointer, or null.
+    Pointer<T>: *const T => *const T, |pointer| pointer, |_| null();
+    /// Zero, or the errno.
+    Code: () => c_int, |()| 0, |errno: Errno| errno.0;
+    /// Zero, or -1.
+    MinusOne: () => c_int, |()| 0, |_| -1;
+    /// A number, or -1.
+    Number: c_int => c_int, |number| number, |_| -1;
+    /// A count, or the errno negated.
+    Count: usize => isize, usize::cast_signed, |errno: Errno| -errno.0 as isize;
+    /// Zero, or `IBV_REREG_MR_ERR_INPUT`: the region is as it was.
+    Rereg: () => c_int, |()| 0, |_| -1;
+    /// No result.
+    Nothing: () => (), |()| (), |_| ();
+}
+
+unsafe extern "C" {
+    safe fn pthread_setcancelstate(state: c_int, old: &mut c_int) -> c_int;
+}
+
+/// Runs `call` with cancellation held off, and leaves `errno` as it was. `None` after a panic.
+pub fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    let (saved, mut state) = (errno(), 0);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
+    let result = catch_unwind(AssertUnwindSafe(call)).map_err(|_| fail_devices());
+    pthread_setcancelstate(state, &mut 0);
+    set_errno(saved);
+    result.ok()
+}
+
+/// After a panic the engine's state is in doubt, so the program sees its devices die.
+#[cold]
+fn fail_devices() {
+    if let Some(process) = process::attached() {
+        let _ =
+            catch_unwind(AssertUnwindSafe(|| process.adapter.with(|engine, now| engine.fail(now))));
+    }
+}
+
+#[inline(always)]
+fn conclude<C: Convention>(verb: &str, result: Result<C::Value>) -> C::Raw {
+    match result {
+        Ok(value) => C::success(value),
+        Err(refusal) => {
+            let errno = refusal.report(verb);
+            set_errno(errno);
+            C::failure(errno)
+        }
+    }
+}
+
+/// The name by which a `fail` rule knows a verb. The header picks among these forms unasked.
+fn rule_name(verb: &str) -> &str {
+    let verb = verb.trim_start_matches('_');
+    ["_ex", "_iova", "_iova2"].iter().find_map(|form| verb.strip_suffix(form)).unwrap_or(verb)
+}
+
+/// Guards a verb of the control path.
+pub fn control<C: Convention>(
+    verb: &'static str,
+    call: impl FnOnce() -> Result<C::Value>,
+) -> C::Raw {
+    let result = contained(|| {
+        let process = match verb {
+            "ibv_open_device" => Some(process::current()?),
+            _ => process::attached(),
+        };
+        process.map_or(Ok(()), |process| process.check_verb(rule_name(verb)))?;
+        call()
+    });
+    conclude::<C>(verb, result.unwrap_or(Err(Errno::EIO.into())))
+}
+
+/// Guards a verb of the data path, which reaches no cancellation point and checks `fail` rules itself.
+#[inline(always)]
+pub fn fast<C: Convention>(verb: &str, call: impl FnOnce() -> Result<C::Value>) -> C::Raw {
+    let result = catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| {
+        fail_devices();
+        Err(Errno::EIO.into())
+    });
+    conclude::<C>(verb, result)
+}
+
+/// For a verb that waits. Cancellation must unwind through it, so it uses [`contained`] for the rest.
+#[inline(always)]
+pub fn waiting<C: Convention>(verb: &str, call: impl FnOnce() -> Result<C::Value>) -> C::Raw {
+    conclude::<C>(verb, call())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_the_functions_own_form_of_failure() {
+        assert_eq!(control::<Code>("verb", || panic!("planted")), libc::EIO);
+        assert_eq!(fast::<Number>("verb", || panic!("planted")), -1);
+        assert!(control::<Pointer<u8>>("verb", || panic!("planted")).is_null());
+        assert_eq!(errno(), Errno::EIO);
+    }
+
+    #[test]
+    fn success_leaves_errno_alone() {
+        set_errno(Errno::E2BIG);
+        let clobber = || {
+            set_errno(Errno::EAGAIN);
+            Ok(())
+        };
+        assert_eq!((control::<Code>("verb", clobber), errno()), (0, Errno::E2BIG));
+    }
+
+    #[test]
+    fn a_rule_for_a_verb_covers_its_other_forms() {
+        assert_eq!(rule_name("ibv_reg_mr_iova2"), "ibv_reg_mr");
+        assert_eq!(rule_name("ibv_create_qp_ex"), "ibv_create_qp");
+        assert_eq!(rule_name("___ibv_query_port"), "ibv_query_port");
+    }
+}

@@ -1,0 +1,154 @@
+//! A named node's host name, and the lookup of the fabric's nodes by name and by address.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::net::IpAddr;
+
+use softib_host::identity::find_host;
+use softib_os::interfaces::ip_address;
+use softib_proto::errno::Errno;
+
+use super::{copy_text, fail, hooks};
+use crate::guard::contained;
+use crate::settings;
+
+type Name = *const c_char;
+type Pointer = *mut c_void;
+
+/// An IP address as a C string.
+type Numeric = [c_char; 46];
+
+fn host_name() -> Option<&'static str> {
+    settings::get()?.node.as_deref()
+}
+
+/// The address of the node called `name`, in `family` unless that is `AF_UNSPEC`.
+///
+/// # Safety
+/// `name` is null or a C string.
+unsafe fn address_of(name: Name, family: c_int) -> Option<Numeric> {
+    let fabric = &settings::on_named_node()?.fabric;
+    // SAFETY: the caller's promise.
+    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })?.to_str().ok()?;
+    let is_usable = |address: IpAddr| match address {
+        IpAddr::V4(_) => family != libc::AF_INET6,
+        IpAddr::V6(_) => family != libc::AF_INET,
+    };
+    contained(|| {
+        let is_wanted = |address, host: &str| is_usable(address) && host.eq_ignore_ascii_case(name);
+        find_host(fabric, is_wanted).map(|(address, _)| crate::abi::c_text(&address.to_string()))
+    })?
+}
+
+/// Writes the name of the node that has `address`. `None` if no node has, else whether it fit.
+///
+/// # Safety
+/// `address` is null or a socket address, and `name` has room for `room` bytes.
+unsafe fn name_of(address: *const libc::sockaddr, name: *mut c_char, room: usize) -> Option<bool> {
+    let fabric = &settings::on_named_node()?.fabric;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let address = ip_address(address)?.to_canonical();
+        contained(|| Some(copy_text(&find_host(fabric, |it, _| it == address)?.1, name, room)))?
+    }
+}
+
+/// # Safety
+/// `found` is a result of libc's `getaddrinfo`, and `name` a C string.
+unsafe fn set_canonical_name(found: &mut libc::addrinfo, name: Name) {
+    if !found.ai_canonname.is_null() {
+        // SAFETY: libc frees this field by itself, with `free`.
+        unsafe {
+            libc::free(found.ai_canonname.cast());
+            found.ai_canonname = libc::strdup(name);
+        }
+    }
+}
+
+/// Makes the host entry for a numeric address bear `name`.
+///
+/// # Safety
+/// `entry` is null or a result of libc's, and `name` is a C string.
+unsafe fn set_entry_name(entry: *mut libc::hostent, name: Name) {
+    // SAFETY: the caller's promise.
+    if let Some(entry) = unsafe { entry.as_mut() } {
+        // SAFETY: likewise.
+        entry.h_name =
+            contained(|| interned(unsafe { CStr::from_ptr(name) })).unwrap_or(entry.h_name);
+    }
+}
+
+/// A copy that lasts, since a host entry has no room for one. There is one for each node looked up.
+fn interned(name: &CStr) -> *mut c_char {
+    thread_local!(static NAMES: std::cell::RefCell<Vec<&'static CStr>> = const { std::cell::RefCell::new(Vec::new()) });
+    NAMES.with_borrow_mut(|names| {
+        let known = names.iter().copied().find(|known| *known == name);
+        let kept = known.unwrap_or_else(|| {
+            let new = &*Box::leak(CString::from(name).into_boxed_c_str());
+            names.push(new);
+            new
+        });
+        kept.as_ptr().cast_mut()
+    })
+}
+
+// A node's name is replaced by its address, which libc then only has to parse.
+hooks! { |next|
+    fn gethostname(name: *mut c_char, room: usize) -> c_int {
+        match host_name() {
+            Some(ours) if copy_text(ours, name, room) => 0,
+            Some(_) => fail(Errno(libc::ENAMETOOLONG)),
+            None => next(name, room),
+        }
+    }
+    fn __gethostname_chk(name: *mut c_char, room: usize, real_room: usize) -> c_int {
+        if room <= real_room { gethostname(name, room) } else { next(name, room, real_room) }
+    }
+    fn uname(system: *mut libc::utsname) -> c_int {
+        let result = next(system);
+        if let (0, Some(ours)) = (result, host_name()) {
+            (*system).nodename = crate::abi::c_text(ours);
+        }
+        result
+    }
+    fn getaddrinfo(name: Name, service: Name, hints: *const libc::addrinfo, found: *mut *mut libc::addrinfo) -> c_int {
+        let (family, flags) = hints.as_ref().map_or((libc::AF_UNSPEC, 0), |it| (it.ai_family, it.ai_flags));
+        let family = if flags & libc::AI_V4MAPPED != 0 && family == libc::AF_INET6 { libc::AF_UNSPEC } else { family };
+        let numeric = (flags & libc::AI_NUMERICHOST == 0).then(|| address_of(name, family)).flatten();
+        let Some(numeric) = numeric else { return next(name, service, hints, found) };
+        let mut hints = hints.as_ref().copied().unwrap_or(std::mem::zeroed());
+        // That flag asks about the machine's interfaces, not the node's.
+        hints.ai_flags &= !libc::AI_ADDRCONFIG;
+        let result = next(numeric.as_ptr(), service, &hints, found);
+        if result == 0 {
+            set_canonical_name(&mut **found, name);
+        }
+        result
+    }
+    fn getnameinfo(address: *const libc::sockaddr, length: u32, name: *mut c_char, room: u32, service: *mut c_char, service_room: u32, flags: c_int) -> c_int {
+        if host_name().is_some() && !name.is_null() && flags & libc::NI_NUMERICHOST == 0 {
+            // This checks the address and fills in the service.
+            let numeric = flags & !libc::NI_NAMEREQD | libc::NI_NUMERICHOST;
+            let mut scratch = [0; libc::NI_MAXHOST as usize];
+            if next(address, length, scratch.as_mut_ptr(), libc::NI_MAXHOST, service, service_room, numeric) == 0
+                && let Some(fits) = name_of(address, name, room as usize)
+            {
+                return if fits { 0 } else { libc::EAI_OVERFLOW };
+            }
+        }
+        next(address, length, name, room, service, service_room, flags)
+    }
+    fn gethostbyname(name: Name) -> *mut libc::hostent {
+        let Some(numeric) = address_of(name, libc::AF_INET) else { return next(name) };
+        let entry = next(numeric.as_ptr());
+        set_entry_name(entry, name);
+        entry
+    }
+    fn gethostbyname_r(name: Name, entry: Pointer, buffer: Pointer, room: usize, found: *mut *mut libc::hostent, error: Pointer) -> c_int {
+        let Some(numeric) = address_of(name, libc::AF_INET) else {
+            return next(name, entry, buffer, room, found, error);
+        };
+        let result = next(numeric.as_ptr(), entry, buffer, room, found, error);
+        set_entry_name(*found, name);
+        result
+    }
+}

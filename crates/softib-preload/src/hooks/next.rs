@@ -1,0 +1,63 @@
+//! Finds the definition that a hook hides.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use softib_proto::errno::Errno;
+
+/// The next definition of a function in the lookup order: libc's, or another interposer's.
+pub struct Next {
+    name: &'static str,
+    address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    /// `name` ends in a NUL.
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, address: AtomicPtr::new(null_mut()) }
+    }
+
+    #[inline]
+    pub fn address(&self) -> *mut c_void {
+        let address = self.address.load(Relaxed);
+        if address.is_null() { self.find() } else { address }
+    }
+
+    #[cold]
+    pub fn find(&self) -> *mut c_void {
+        let errno = super::errno();
+        let mut address = self.look_up();
+        if address.is_null() {
+            // SAFETY: takes no arguments. It clears the error, which is not the program's.
+            unsafe { libc::dlerror() };
+            address = missing as *mut c_void;
+        }
+        self.address.store(address, Relaxed);
+        super::set_errno(errno);
+        address
+    }
+
+    fn look_up(&self) -> *mut c_void {
+        let name = self.name.as_ptr().cast();
+        // SAFETY: the name ends in a NUL.
+        let plain = || unsafe { libc::dlsym(libc::RTLD_NEXT, name) };
+        let versioned = |version: *const c_char| {
+            // SAFETY: both strings end in a NUL.
+            let address = unsafe { super::loader::real_dlvsym()(libc::RTLD_NEXT, name, version) };
+            (!address.is_null()).then_some(address)
+        };
+        // Before glibc 2.36 a plain lookup finds the oldest version of a function, not the default.
+        let default = match self.name {
+            "realpath\0" if cfg!(target_arch = "x86_64") => versioned(c"GLIBC_2.3".as_ptr()),
+            "glob\0" | "glob64\0" => versioned(c"GLIBC_2.27".as_ptr()),
+            _ => None,
+        };
+        default.unwrap_or_else(plain)
+    }
+}
+
+/// Stands in for a function that this libc lacks. All of those fail with -1.
+extern "C" fn missing() -> isize {
+    super::fail(Errno::ENOSYS) as isize
+}

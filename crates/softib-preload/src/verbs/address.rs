@@ -1,0 +1,144 @@
+//! Address handles.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use softib_proto::device::LinkLayer;
+use softib_proto::route::{AddressVector, GlobalVector};
+use softib_proto::transport::{AhId, CompletionFlags};
+use softib_wire::{Gid, Lid};
+
+use super::context::Open;
+use super::domain::Pd;
+use super::resource::Resource;
+use super::{Object, Owned, port};
+use crate::abi::{self, ibv_ah, ibv_ah_attr, ibv_global_route, ibv_wc};
+use crate::guard::{Result, refusal};
+
+pub type Ah = Object<ibv_ah, AhId>;
+
+/// What comes before a datagram in its receive buffer.
+pub type GrhBytes = [u8; 40];
+
+pub fn from_c(c: &ibv_ah_attr) -> AddressVector {
+    AddressVector {
+        port: c.port_num,
+        dlid: Lid(c.dlid),
+        service_level: c.sl,
+        source_path_bits: c.src_path_bits,
+        static_rate: c.static_rate,
+        global: (c.is_global != 0).then_some(GlobalVector {
+            dgid: Gid(c.grh.dgid.0),
+            sgid_index: c.grh.sgid_index,
+            flow_label: c.grh.flow_label,
+            hop_limit: c.grh.hop_limit,
+            traffic_class: c.grh.traffic_class,
+        }),
+    }
+}
+
+pub fn to_c(address: &AddressVector) -> ibv_ah_attr {
+    let GlobalVector { dgid, sgid_index, flow_label, hop_limit, traffic_class } =
+        address.global.unwrap_or_default();
+    let dgid = abi::Gid(dgid.0);
+    ibv_ah_attr {
+        grh: ibv_global_route { dgid, flow_label, sgid_index, hop_limit, traffic_class },
+        dlid: address.dlid.0,
+        sl: address.service_level,
+        src_path_bits: address.source_path_bits,
+        static_rate: address.static_rate,
+        is_global: address.global.is_some().into(),
+        port_num: address.port,
+    }
+}
+
+pub fn create(pd: &Pd, attributes: &ibv_ah_attr) -> Result<*const Ah> {
+    let id = pd.adapter()?.with(|engine, _| engine.create_ah(pd.id, &from_c(attributes)))?;
+    let handle = pd.process.own(pd.c.context, Resource::Ah(id));
+    Ok(Ah::create(pd.process, ibv_ah { context: pd.c.context, pd: &pd.c, handle }, id))
+}
+
+pub fn destroy(ah: Owned<Ah>) -> Result<()> {
+    let resource = Resource::Ah(**ah);
+    ah.destroy(resource, |_| ())
+}
+
+/// The way back to a datagram's sender, and the GID that it was sent to.
+///
+/// RoCEv2 over IPv4 leaves the first 20 bytes undefined and puts its IP header in the rest.
+fn way_back(bytes: &GrhBytes, link_layer: LinkLayer) -> (GlobalVector, Gid) {
+    let word = |at: usize| u32::from_be_bytes(std::array::from_fn(|index| bytes[at + index]));
+    let checksum = (20..40).step_by(4).map(|at| u64::from(word(at))).sum::<u64>() % 0xffff;
+    if link_layer == LinkLayer::Roce && bytes[20] == 0x45 && checksum == 0 {
+        let gid = |at| Gid::from(IpAddr::from(Ipv4Addr::from_bits(word(at))));
+        let (traffic_class, hop_limit) = (bytes[21], bytes[28]);
+        (GlobalVector { dgid: gid(32), traffic_class, hop_limit, ..Default::default() }, gid(36))
+    } else {
+        let gid = |at: usize| Gid(std::array::from_fn(|index| bytes[at + index]));
+        let (traffic_class, flow_label) = ((word(0) >> 20) as u8, word(0) & 0xf_ffff);
+        let hop_limit = bytes[7];
+        (
+            GlobalVector { dgid: gid(8), sgid_index: 0, flow_label, hop_limit, traffic_class },
+            gid(24),
+        )
+    }
+}
+
+pub fn init_from_completion(
+    context: Open,
+    number: u8,
+    completion: &ibv_wc,
+    grh: Option<&GrhBytes>,
+    result: &mut ibv_ah_attr,
+) -> Result<()> {
+    let has_grh = completion.wc_flags & u32::from(CompletionFlags::GRH.bits()) != 0;
+    let global = has_grh.then(|| {
+        let grh =
+            grh.ok_or_else(|| refusal!(EINVAL, "the completion has a GRH, but grh is null"))?;
+        port::describe(context, number, |_, port| {
+            let (back, ours) = way_back(grh, port.link_layer);
+            let index = port.gids.iter().position(|gid| *gid == ours);
+            let index = index.ok_or_else(|| {
+                refusal!(EINVAL, "the datagram went to {ours}, which is no GID of port {number}")
+            })?;
+            Ok(GlobalVector { sgid_index: index as u8, ..back })
+        })
+    });
+    *result = to_c(&AddressVector {
+        port: number,
+        dlid: Lid(completion.slid),
+        service_level: completion.sl,
+        source_path_bits: completion.dlid_path_bits,
+        static_rate: 0,
+        global: global.transpose()?,
+    });
+    Ok(())
+}
+
+pub fn create_from_completion(
+    pd: &Pd,
+    completion: &ibv_wc,
+    grh: Option<&GrhBytes>,
+    port: u8,
+) -> Result<*const Ah> {
+    let mut attributes = ibv_ah_attr::default();
+    init_from_completion(Open::of(pd.c.context), port, completion, grh, &mut attributes)?;
+    create(pd, &attributes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ipv4_header_is_found_behind_twenty_undefined_bytes() {
+        let mut bytes = [0x66; 40];
+        bytes[20..].copy_from_slice(&[
+            0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 0x40, 0x11, 0xb8, 0x61, 192, 168, 0, 1, 192, 168, 0,
+            199,
+        ]);
+        let (back, ours) = way_back(&bytes, LinkLayer::Roce);
+        assert_eq!(back.dgid.to_ip().to_string(), "192.168.0.1");
+        assert_eq!((ours.to_ip().to_string().as_str(), back.hop_limit), ("192.168.0.199", 64));
+        assert_eq!(way_back(&bytes, LinkLayer::InfiniBand).0.traffic_class, 0x66);
+    }
+}

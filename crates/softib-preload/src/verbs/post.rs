@@ -1,0 +1,202 @@
+//! Posting lists of work requests. Nothing here allocates.
+
+use std::ffi::c_int;
+
+use smallvec::SmallVec;
+use softib_host::adapter::Adapter;
+use softib_proto::errno::Errno;
+use softib_proto::time::Instant;
+use softib_proto::transport::{
+    Data, Engine, QpKind, Remote, SendFlags, SendRequest, Sge, Target, Work,
+};
+use softib_wire::{QKey, Qpn, RKey};
+
+use super::address::Ah;
+use super::qp::Qp;
+use super::srq::Srq;
+use super::{array, window};
+use crate::abi::{ibv_ah, ibv_recv_wr, ibv_send_wr, ibv_sge};
+use crate::guard::{Result, refusal};
+
+/// `ibv_wr_opcode`.
+mod opcode {
+    pub const RDMA_WRITE: u32 = 0;
+    pub const RDMA_WRITE_WITH_IMM: u32 = 1;
+    pub const SEND: u32 = 2;
+    pub const SEND_WITH_IMM: u32 = 3;
+    pub const RDMA_READ: u32 = 4;
+    pub const ATOMIC_CMP_AND_SWP: u32 = 5;
+    pub const ATOMIC_FETCH_AND_ADD: u32 = 6;
+    pub const LOCAL_INV: u32 = 7;
+    pub const BIND_MW: u32 = 8;
+    pub const SEND_WITH_INV: u32 = 9;
+}
+
+const IBV_SEND_INLINE: u32 = 1 << 3;
+
+#[inline]
+pub fn remote(key: u32, address: u64) -> Remote {
+    Remote { address, key: RKey(key) }
+}
+
+/// # Safety
+/// `ah` is null or live.
+#[inline]
+pub unsafe fn datagram(ah: *const ibv_ah, qpn: u32, qkey: u32) -> Result<Target> {
+    // SAFETY: the caller's promise.
+    let ah = unsafe { Ah::from_c("the address handle", ah) }?;
+    Ok(Target::Datagram { ah: **ah, qpn: Qpn::new(qpn), qkey: QKey(qkey) })
+}
+
+/// # Safety
+/// `list` is null or holds `count` entries.
+#[inline]
+unsafe fn scatter_list<'a>(list: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> {
+    let count = usize::try_from(count).map_err(|_| refusal!(EINVAL, "num_sge is {count}"))?;
+    // SAFETY: the caller's promise, and `Sge` is laid out as `ibv_sge`.
+    unsafe { array(list.cast(), count) }
+}
+
+/// # Safety
+/// The members of `wr` that its opcode calls for are valid.
+#[inline]
+unsafe fn work(wr: &ibv_send_wr) -> Result<Work> {
+    // SAFETY: these members hold only integers.
+    let (rdma, atomic) = unsafe { (&wr.wr.rdma, &wr.wr.atomic) };
+    let place = || remote(rdma.rkey, rdma.remote_addr);
+    let word = || remote(atomic.rkey, atomic.remote_addr);
+    let immediate = || Some(u32::from_be(wr.imm_data));
+    Ok(match wr.opcode {
+        opcode::RDMA_WRITE => Work::Write { to: place(), immediate: None },
+        opcode::RDMA_WRITE_WITH_IMM => Work::Write { to: place(), immediate: immediate() },
+        opcode::SEND => Work::Send { immediate: None },
+        opcode::SEND_WITH_IMM => Work::Send { immediate: immediate() },
+        opcode::RDMA_READ => Work::Read { from: place() },
+        opcode::ATOMIC_CMP_AND_SWP => {
+            Work::CompareSwap { at: word(), compare: atomic.compare_add, swap: atomic.swap }
+        }
+        opcode::ATOMIC_FETCH_AND_ADD => Work::FetchAdd { at: word(), add: atomic.compare_add },
+        opcode::LOCAL_INV => Work::Invalidate(RKey(wr.imm_data)),
+        opcode::SEND_WITH_INV => Work::SendInvalidate(RKey(wr.imm_data)),
+        // SAFETY: the caller's promise.
+        opcode::BIND_MW => unsafe {
+            window::bind_request(wr.bind_mw.mw, wr.bind_mw.rkey, &wr.bind_mw.bind_info)?
+        },
+        other => return Err(refusal!(EINVAL, "opcode {other} cannot be posted in an ibv_send_wr")),
+    })
+}
+
+/// # Safety
+/// `wr` is valid for its opcode and for the queue pair's type.
+#[inline]
+unsafe fn send_one(engine: &mut Engine, now: Instant, qp: &Qp, wr: &ibv_send_wr) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let (work, sges, target) = unsafe {
+        let target = match qp.kind {
+            QpKind::Ud => datagram(wr.wr.ud.ah, wr.wr.ud.remote_qpn, wr.wr.ud.remote_qkey)?,
+            QpKind::XrcSend => Target::Xrc { srq: Qpn::new(wr.qp_type) },
+            _ => Target::Connected,
+        };
+        (work(wr)?, scatter_list(wr.sg_list, wr.num_sge)?, target)
+    };
+    let mut pieces = SmallVec::<[&[u8]; 32]>::new();
+    let data = if wr.send_flags & IBV_SEND_INLINE == 0 || sges.is_empty() {
+        Data::Registered(sges)
+    } else {
+        for sge in sges {
+            let start = std::ptr::with_exposed_provenance(sge.address as usize);
+            // SAFETY: inline data is readable while it is posted.
+            pieces.push(unsafe { array(start, sge.length as usize) }?);
+        }
+        Data::Inline(&pieces)
+    };
+    let flags = SendFlags::from_bits_truncate(wr.send_flags as u8);
+    Ok(engine.post_send(now, qp.id, &SendRequest { id: wr.wr_id, work, data, flags, target })?)
+}
+
+/// Posts each request of a list, and leaves in `bad` the first that was not taken.
+///
+/// # Safety
+/// `first` is null or valid, and so is each pointer that `post_one` returns.
+#[inline(always)]
+unsafe fn post_list<W>(
+    adapter: Result<&Adapter>,
+    first: *const W,
+    bad: Option<&mut *const W>,
+    mut post_one: impl FnMut(&mut Engine, Instant, &W) -> Result<*const W>,
+) -> Result<()> {
+    let mut next = first;
+    let result = adapter.and_then(|adapter| {
+        adapter.post(|engine, now| {
+            // SAFETY: the caller's promise.
+            while let Some(request) = unsafe { next.as_ref() } {
+                next = post_one(engine, now, request)?;
+            }
+            Ok(())
+        })
+    });
+    if let (Err(_), Some(bad)) = (&result, bad) {
+        *bad = next;
+    }
+    result
+}
+
+/// # Safety
+/// `first` starts a list of valid requests.
+#[inline]
+pub unsafe fn send(
+    qp: &Qp,
+    first: *const ibv_send_wr,
+    bad: Option<&mut *const ibv_send_wr>,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        post_list(qp.adapter_for("ibv_post_send"), first, bad, |engine, now, wr| {
+            send_one(engine, now, qp, wr).map(|()| wr.next)
+        })
+    }
+}
+
+/// # Safety
+/// `first` starts a list of valid requests.
+#[inline(always)]
+unsafe fn receive_list(
+    adapter: Result<&Adapter>,
+    first: *const ibv_recv_wr,
+    bad: Option<&mut *const ibv_recv_wr>,
+    post: impl Fn(&mut Engine, u64, &[Sge]) -> std::result::Result<(), Errno>,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        post_list(adapter, first, bad, |engine, _, wr| {
+            post(engine, wr.wr_id, scatter_list(wr.sg_list, wr.num_sge)?)?;
+            Ok(wr.next)
+        })
+    }
+}
+
+/// # Safety
+/// `first` starts a list of valid requests.
+#[inline]
+pub unsafe fn receive(
+    qp: &Qp,
+    first: *const ibv_recv_wr,
+    bad: Option<&mut *const ibv_recv_wr>,
+) -> Result<()> {
+    let post = |engine: &mut Engine, id, sges: &[Sge]| engine.post_recv(qp.id, id, sges);
+    // SAFETY: the caller's promise.
+    unsafe { receive_list(qp.adapter_for("ibv_post_recv"), first, bad, post) }
+}
+
+/// # Safety
+/// `first` starts a list of valid requests.
+#[inline]
+pub unsafe fn receive_shared(
+    srq: &Srq,
+    first: *const ibv_recv_wr,
+    bad: Option<&mut *const ibv_recv_wr>,
+) -> Result<()> {
+    let post = |engine: &mut Engine, id, sges: &[Sge]| engine.post_srq_recv(srq.id, id, sges);
+    // SAFETY: the caller's promise.
+    unsafe { receive_list(srq.adapter_for("ibv_post_srq_recv"), first, bad, post) }
+}

@@ -1,0 +1,239 @@
+//! Memory regions.
+
+use std::ops::Range;
+
+use softib_os::Region;
+use softib_proto::errno::Errno;
+use softib_proto::transport::{Access, MrId, PdId, Registration, Sge};
+
+use super::domain::Pd;
+use super::object::Users;
+use super::resource::Resource;
+use super::{Object, Owned, array, only_known, only_supported};
+use crate::abi::{ibv_mr, ibv_mr_init_attr};
+use crate::guard::{Result, refusal, require};
+use crate::process::Process;
+
+pub type Mr = Object<ibv_mr, MrState>;
+
+pub struct MrState {
+    pub id: MrId,
+    /// The device memory that it lies in, if it does.
+    device_memory: Option<Users>,
+}
+
+fn is_writable(access: Access) -> bool {
+    let rights = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+    access.intersects(rights | Access::MW_BIND)
+}
+
+/// The program's memory at `address`, checked as Linux checks it.
+fn program_memory(address: usize, length: usize, iova: u64, access: Access) -> Result<Region> {
+    let page = rustix::param::page_size();
+    require!(
+        iova as usize % page == address % page,
+        EINVAL,
+        "iova {iova:#x} and address {address:#x} lie at different offsets in their pages"
+    );
+    require!(length > 0 || !address.is_multiple_of(page), EINVAL, "the range holds no page");
+    let writable = is_writable(access);
+    let make = if access.contains(Access::ON_DEMAND) { Region::on_demand } else { Region::pinned };
+    // SAFETY: the bytes are the C program's, and the hooks announce their unmapping.
+    unsafe { make(address, length, writable) }.map_err(|error| {
+        let needed = if writable { "mapped and writable" } else { "mapped" };
+        let reason = format_args!("the {length} bytes at {address:#x} are not all {needed}");
+        crate::guard::Refusal::new(error.into(), reason)
+    })
+}
+
+/// Makes `region` known to the adapter while `use_it` runs, and after that if it succeeds.
+fn with_memory<T>(
+    process: &Process,
+    region: Region,
+    use_it: impl FnOnce(softib_proto::transport::MemoryId) -> std::result::Result<T, Errno>,
+) -> Result<T> {
+    let memory = process.adapter.add_memory(region);
+    Ok(use_it(memory).inspect_err(|_| process.adapter.remove_memory(memory))?)
+}
+
+/// The addresses whose unmapping the adapter must hear of.
+fn pinned(mr: &ibv_mr, access: Access) -> Range<usize> {
+    let start = mr.addr.get();
+    if access.contains(Access::ON_DEMAND) { 0..0 } else { start..start + mr.length.get() }
+}
+
+/// Where a new region lies in its memory, and what it shows to C.
+pub struct Placement {
+    pub offset: u64,
+    pub iova: u64,
+    pub address: usize,
+    pub length: usize,
+    pub device_memory: Option<Users>,
+}
+
+pub fn create(pd: &Pd, region: Region, at: Placement, access: Access) -> Result<*const Mr> {
+    let adapter = pd.adapter()?;
+    let (id, key) = with_memory(pd.process, region, |memory| {
+        let Placement { offset, iova, length, .. } = at;
+        let registration = Registration { memory, offset, iova, length: length as u64, access };
+        adapter.with(|engine, _| engine.register(pd.id, registration))
+    })?;
+    let c = ibv_mr {
+        context: pd.c.context,
+        pd: std::ptr::from_ref(&pd.c).into(),
+        addr: at.address.into(),
+        length: at.length.into(),
+        handle: pd.process.own(pd.c.context, Resource::Region(id)),
+        lkey: key.0.into(),
+        rkey: key.0.into(),
+    };
+    pd.process.registered.insert(&pinned(&c, access));
+    Ok(Mr::create(pd.process, c, MrState { id, device_memory: at.device_memory }))
+}
+
+pub fn register_at(
+    pd: &Pd,
+    address: usize,
+    length: usize,
+    iova: u64,
+    access: u32,
+) -> Result<*const Mr> {
+    let access = Access::from_bits_retain(access);
+    let region = program_memory(address, length, iova, access)?;
+    create(pd, region, Placement { offset: 0, iova, address, length, device_memory: None }, access)
+}
+
+pub fn register(pd: &Pd, address: usize, length: usize, access: u32) -> Result<*const Mr> {
+    register_at(pd, address, length, address as u64, access)
+}
+
+pub fn register_ex(pd: &Pd, attributes: &ibv_mr_init_attr) -> Result<*const Mr> {
+    const IOVA: u64 = 1;
+    const ADDR: u64 = 1 << 1;
+    const BUF: u64 = 1 << 5;
+    let &ibv_mr_init_attr { comp_mask, addr, length, access, .. } = attributes;
+    only_supported("comp_mask", comp_mask, IOVA | ADDR | BUF)?;
+    require!(comp_mask & ADDR != 0, EINVAL, "comp_mask lacks IBV_REG_MR_MASK_ADDR");
+    let iova = if comp_mask & IOVA != 0 { attributes.iova } else { addr as u64 };
+    register_at(pd, addr, length, iova, access)
+}
+
+fn registration(process: &Process, id: MrId) -> Result<(PdId, Registration)> {
+    Ok(process.adapter.with(|engine, _| engine.registration(id)).ok_or(Errno::EINVAL)?)
+}
+
+/// Ends a registration, after which no peer touches the memory.
+pub fn release(process: &Process, id: MrId) -> Result<()> {
+    let (_, Registration { memory, .. }) = registration(process, id)?;
+    process.adapter.with(|engine, _| engine.deregister(id))?;
+    process.adapter.remove_memory(memory);
+    Ok(())
+}
+
+pub fn deregister(mr: Owned<Mr>) -> Result<()> {
+    let access = mr.adapter().and_then(|_| registration(mr.process, mr.id)).map(|it| it.1.access);
+    let resource = Resource::Region(mr.id);
+    mr.destroy(resource, |mr| {
+        access.into_iter().for_each(|it| mr.process.registered.remove(&pinned(&mr.c, it)));
+    })
+}
+
+/// # Safety
+/// `pd` is live if `flags` selects it.
+pub unsafe fn reregister(
+    mr: &Mr,
+    flags: u32,
+    pd: *const Pd,
+    address: usize,
+    length: usize,
+    access: u32,
+) -> Result<()> {
+    const TRANSLATION: u32 = 1;
+    const PD: u32 = 1 << 1;
+    const ACCESS: u32 = 1 << 2;
+    let adapter = mr.adapter()?;
+    only_known("flags", flags, (TRANSLATION | PD | ACCESS).into())?;
+    require!(flags != 0, EINVAL, "flags selects nothing to change");
+    require!(flags & ACCESS != 0 || access == 0, EINVAL, "access is given, but not its flag");
+    require!(mr.device_memory.is_none(), EINVAL, "the region lies in device memory");
+    let pd = if flags & PD != 0 { pd.cast() } else { mr.c.pd.get() };
+    // SAFETY: the caller's promise, or the domain that the region is in.
+    let pd = unsafe { Pd::from_c("pd", pd) }?;
+    super::context::Open::of(mr.c.context).require_owner("pd", pd.c.context)?;
+    let (_, old) = registration(mr.process, mr.id)?;
+    let access = if flags & ACCESS != 0 { Access::from_bits_retain(access) } else { old.access };
+    let (address, length, iova) = if flags & TRANSLATION != 0 {
+        require!(address != 0 && length != 0, EINVAL, "the new range is null or empty");
+        (address, length, address as u64)
+    } else if old.access.contains(Access::ZERO_BASED) {
+        (mr.c.addr.get(), mr.c.length.get(), mr.c.addr.get() as u64)
+    } else {
+        (mr.c.addr.get(), mr.c.length.get(), old.iova)
+    };
+    with_memory(mr.process, program_memory(address, length, iova, access)?, |memory| {
+        let new = Registration { memory, offset: 0, iova, length: length as u64, access };
+        adapter.with(|engine, _| engine.reregister(mr.id, pd.id, new))
+    })?;
+    adapter.remove_memory(old.memory);
+    let before = pinned(&mr.c, old.access);
+    mr.c.pd.set(&pd.c);
+    mr.c.addr.set(address);
+    mr.c.length.set(length);
+    mr.process.registered.insert(&pinned(&mr.c, access));
+    mr.process.registered.remove(&before);
+    Ok(())
+}
+
+/// Checks a prefetch. Pages fault in when we copy, so there is no translation to load.
+///
+/// # Safety
+/// `list` holds `count` entries.
+pub unsafe fn advise(pd: &Pd, advice: u32, flags: u32, list: *const Sge, count: u32) -> Result<()> {
+    const PREFETCH_WRITE: u32 = 1;
+    const PREFETCH_NO_FAULT: u32 = 2;
+    const FLAG_FLUSH: u64 = 1;
+    require!(advice <= PREFETCH_NO_FAULT, EOPNOTSUPP, "advice {advice} is unknown");
+    only_known("flags", flags, FLAG_FLUSH)?;
+    require!(count > 0, EINVAL, "the list is empty");
+    let adapter = pd.adapter()?;
+    // SAFETY: the caller's promise.
+    for &sge in unsafe { array(list, count as usize) }? {
+        let write = advice == PREFETCH_WRITE;
+        let (_, access) = adapter.with(|engine, _| engine.check_local(pd.id, sge, write))?;
+        if !access.contains(Access::ON_DEMAND) {
+            return Err(refusal!(EINVAL, "key {:#x} lacks IBV_ACCESS_ON_DEMAND", sge.key));
+        }
+    }
+    Ok(())
+}
+
+/// What `ibv_alloc_buf` hands out as a `struct ibv_buf`.
+pub struct Buffer(Region);
+
+pub fn alloc_buffer(pd: &Pd, size: usize, buffer: &mut *const Buffer) -> Result<*const u8> {
+    pd.adapter()?;
+    require!(size > 0, EINVAL, "size is zero");
+    let region = Region::allocate(size)?;
+    let start = std::ptr::with_exposed_provenance(region.address());
+    *buffer = Box::into_raw(Box::new(Buffer(region)));
+    Ok(start)
+}
+
+pub fn free_buffer(buffer: Owned<Buffer>) -> Result<()> {
+    let (address, length) = (buffer.0.address(), buffer.0.len());
+    crate::process::memory_changing(address, length, softib_os::MemoryChange::Unmapped);
+    buffer.free();
+    Ok(())
+}
+
+pub fn register_buffer(
+    pd: &Pd,
+    Buffer(whole): &Buffer,
+    address: usize,
+    length: usize,
+    access: u32,
+) -> Result<*const Mr> {
+    let end = address.checked_sub(whole.address()).and_then(|offset| offset.checked_add(length));
+    require!(end.is_some_and(|end| end <= whole.len()), EINVAL, "the range is outside the buffer");
+    register(pd, address, length, access)
+}

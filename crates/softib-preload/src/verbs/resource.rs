@@ -1,0 +1,126 @@
+//! What each context owns, so that closing it releases everything, as the kernel would.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use softib_proto::device::DeviceId;
+use softib_proto::fabric::Request;
+use softib_proto::program::Event;
+use softib_proto::transport::{AhId, CqId, MrId, MwId, PdId, QpId, SrqId};
+use softib_wire::{Gid, Lid, Qpn};
+
+use super::{lock, region};
+use crate::abi::ibv_context;
+use crate::guard::Result;
+use crate::process::Process;
+
+/// Ordered so that users come before what they use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resource {
+    Membership { qp: QpId, device: DeviceId, group: Gid, lid: Lid },
+    Qp(QpId, Qpn),
+    Srq(SrqId),
+    Ah(AhId),
+    Window(MwId),
+    Region(MrId),
+    DeviceMemory { device: DeviceId, address: usize, length: u64 },
+    Cq(CqId),
+    Pd(PdId),
+}
+
+impl Resource {
+    pub fn noun(&self) -> &'static str {
+        match self {
+            Self::Membership { .. } => "multicast membership",
+            Self::Qp(..) => "queue pair",
+            Self::Srq(_) => "shared receive queue",
+            Self::Ah(_) => "address handle",
+            Self::Window(_) => "memory window",
+            Self::Region(_) => "memory region",
+            Self::DeviceMemory { .. } => "device memory allocation",
+            Self::Cq(_) => "completion queue",
+            Self::Pd(_) => "protection domain",
+        }
+    }
+
+    pub fn destroy(self, process: &Process) -> Result<()> {
+        let adapter = &process.adapter;
+        match self {
+            Self::Membership { qp, device, group, lid } => {
+                if adapter.with(|engine, _| engine.detach_multicast(qp, group, lid))? {
+                    // A fabric that is gone has no groups left to leave.
+                    let _ = adapter.request(Request::DetachMulticast { device, group });
+                }
+            }
+            Self::Qp(id, qpn) => {
+                adapter.with(|engine, _| engine.destroy_qp(id))?;
+                adapter.tell(Request::QueuePair(qpn, None));
+                adapter.release_qpn(qpn);
+            }
+            Self::Srq(id) => adapter.with(|engine, _| engine.destroy_srq(id))?,
+            Self::Ah(id) => adapter.with(|engine, _| engine.destroy_ah(id))?,
+            Self::Window(id) => adapter.with(|engine, _| engine.dealloc_window(id))?,
+            Self::Region(id) => region::release(process, id)?,
+            Self::DeviceMemory { .. } => {}
+            Self::Cq(id) => adapter.with(|engine, _| engine.destroy_cq(id))?,
+            Self::Pd(id) => adapter.with(|engine, _| engine.dealloc_pd(id))?,
+        }
+        lock(&process.resources.0).owners.remove(&self);
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub struct Resources(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    /// The address of each resource's context.
+    owners: BTreeMap<Resource, usize>,
+    last_handle: u32,
+}
+
+impl Resources {
+    pub(super) fn insert(&self, context: *const ibv_context, resource: Resource) -> u32 {
+        let mut table = lock(&self.0);
+        table.owners.insert(resource, context.addr());
+        table.last_handle = table.last_handle.wrapping_add(1);
+        table.last_handle
+    }
+
+    /// How much of a device's memory is allocated.
+    pub(super) fn device_memory(&self, of: DeviceId) -> u64 {
+        let first = Resource::DeviceMemory { device: of, address: 0, length: 0 };
+        let length = |(resource, _): (&Resource, _)| match *resource {
+            Resource::DeviceMemory { device, length, .. } if device == of => Some(length),
+            _ => None,
+        };
+        lock(&self.0).owners.range(first..).map_while(length).sum()
+    }
+}
+
+/// Destroys all that `context` still owns.
+pub fn release_all(process: &Process, context: *const ibv_context) {
+    let table = lock(&process.resources.0);
+    let owned = table.owners.iter().filter(|(_, owner)| **owner == context.addr());
+    let owned: Vec<Resource> = owned.map(|(resource, _)| *resource).collect();
+    drop(table);
+    for resource in owned {
+        // Users go first, so nothing is busy.
+        let _ = resource.destroy(process);
+    }
+}
+
+/// Says what the program left undestroyed at exit.
+pub fn report_leftovers(process: &Process) {
+    // A signal handler may have called `exit` while its thread holds the lock.
+    let Ok(table) = process.resources.0.try_lock() else { return };
+    let nouns: Vec<&str> = table.owners.keys().map(Resource::noun).collect();
+    drop(table);
+    let count = |same: &[&str]| (same.len(), same[0].to_owned());
+    let objects: Vec<_> = nouns.chunk_by(PartialEq::eq).map(count).collect();
+    if !objects.is_empty() {
+        let failed_verb = process.first_failed_verb.get().map(|verb| verb.to_string());
+        process.adapter.report(Event::Leftovers { objects, failed_verb });
+    }
+}
