@@ -1,0 +1,172 @@
+//! `softib decode`, `softib explain` and `--capture`, with tshark as the judge.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::harness::{Shell, repository};
+
+/// tshark's field, and ours. tshark 4.0 misreads a REQ's flow label and packet rate.
+const FIELDS: &str = "
+    frame.number /frame                 lrh.vl LRH/virtual_lane             lrh.sl LRH/service_level
+    lrh.lnh LRH/next_header             lrh.dlid LRH/dlid                   lrh.slid LRH/slid
+    lrh.pktlen LRH/packet_words         grh.tclass GRH/traffic_class        grh.flowlabel GRH/flow_label
+    grh.paylen GRH/payload_length       grh.sgid GRH/source                 grh.dgid GRH/destination
+    bth.opcode /opcode                  bth.destqp /dest_qp                 bth.psn /psn
+    bth.p_key /pkey                     bth.se BTH/solicited                bth.m BTH/migrated
+    bth.padcnt BTH/pad_count            bth.a BTH/ack_request               deth.q_key DETH/qkey
+    deth.srcqp /source_qp               aeth.syndrome /syndrome             aeth.msn AETH/msn
+    reth.va RETH/address|AtomicETH/address                                  reth.r_key RETH/rkey|AtomicETH/rkey
+    reth.dmalen RETH/length             atomiceth.swapdt AtomicETH/swap_or_add
+    atomiceth.cmpdt AtomicETH/compare   atomicacketh.origremdt AtomicAckETH/original
+    immdt ImmDt/immediate               mad.mgmtclass MAD/class             mad.method MAD/method
+    mad.status MAD/status               mad.transactionid MAD/transaction_id
+    mad.attributeid MAD/attribute       cm.req REQ/local_comm_id            cm.req.serviceid REQ/service_id
+    cm.req.localcaguid REQ/local_ca_guid                                    cm.req.localqpn REQ/local_qpn
+    cm.req.startpsn REQ/starting_psn    cm.req.pppmtu REQ/path_mtu          cm.req.retrcount REQ/retry_count
+    cm.req.responderres REQ/responder_resources                             cm.req.initdepth REQ/initiator_depth
+    cm.req.rnrretrcount REQ/rnr_retry_count                                 cm.req.maxcmretr REQ/max_cm_retries
+    cm.rep REP/local_comm_id            cm.rep.localqpn REP/local_qpn       cm.rep.startpsn REP/starting_psn
+    cm.rep.rnrretrcount REP/rnr_retry_count                                 cm.rej.reason REJ/reason
+    cm.rtu.localcommid RTU/local_comm_id                                    cm.req.remoteqpneecn DREQ/remote_qpn
+    cm.drsp.remotecommid DREP/remote_comm_id                                sminfo.guid SmInfo/guid
+    pathrecord.dgid PathRecord/dgid     pathrecord.dlid PathRecord/dlid     pathrecord.mtu PathRecord/mtu
+";
+
+/// tshark takes some RC payloads for NFS, iSER or SMB, and calls them malformed.
+const TSHARK: &str =
+    "tshark --disable-protocol rpcordma --disable-protocol iser --disable-protocol smb_direct";
+
+/// Numbers in decimal, whichever way they are written.
+fn normal(field: &str, text: &str) -> String {
+    let digits = text.strip_prefix("0x").or((field == "immdt").then_some(text));
+    match (digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()), text) {
+        (Some(number), _) => number.to_string(),
+        (_, "True" | "False") => u8::from(text == "True").to_string(),
+        _ => text.into(),
+    }
+}
+
+fn ours(packet: &Value, places: &str) -> String {
+    let pointer = |place: &str| {
+        if place.starts_with('/') { place.into() } else { format!("/headers/{place}") }
+    };
+    let value = places.split('|').find_map(|place| packet.pointer(&pointer(place)));
+    normal("", &value.map_or(String::new(), |value| value.to_string().replace('"', "")))
+}
+
+/// Compares every packet of a file in the shell's directory, and gives ours.
+fn agree_with_tshark(shell: &Shell, file: &str) -> Vec<Value> {
+    let words: Vec<_> = FIELDS.split_whitespace().collect();
+    let fields = words.as_chunks::<2>().0;
+    let options: String =
+        fields[1..].iter().map(|[name, _]| format!(" -e infiniband.{name}")).collect();
+    let theirs = shell.run(&format!(
+        "{TSHARK} -r {file} -Y infiniband -T fields -E occurrence=f -e frame.number{options}"
+    ));
+    let listing = shell.run(&format!("softib decode --json -v {file}")).stdout;
+    let packets: Vec<Value> =
+        listing.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(packets.len(), theirs.stdout.lines().count(), "{file}");
+    assert!(!packets.is_empty(), "{file}");
+    for (packet, line) in packets.iter().zip(theirs.stdout.lines()) {
+        for ([name, places], text) in fields.iter().zip(line.split('\t')) {
+            assert_eq!(ours(packet, places), normal(name, text), "{name} in {file}: {packet}");
+        }
+    }
+    packets
+}
+
+fn explain(shell: &Shell, file: &str) -> Value {
+    serde_json::from_str(&shell.run(&format!("softib explain --json {file}")).stdout).unwrap()
+}
+
+fn with_recording(name: &str) -> Shell {
+    let shell = Shell::plain();
+    shell.write("in.pcap", fs::read(repository(&format!("testdata/linux/{name}.pcap"))).unwrap());
+    shell
+}
+
+#[test]
+fn decode_agrees_with_tshark_on_every_recording() {
+    let shell = Shell::plain();
+    let extra = std::env::var_os("SOFTIB_EXTRA_CAPTURES").map(PathBuf::from);
+    let entries = extra
+        .into_iter()
+        .chain([repository("testdata/linux")])
+        .flat_map(|it| fs::read_dir(it).unwrap());
+    for path in entries.map(|entry| entry.unwrap().path()) {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        if name.ends_with(".pcap") {
+            shell.write(name, fs::read(&path).unwrap());
+            assert!(agree_with_tshark(&shell, name).iter().all(|packet| packet["icrc"] == "ok"));
+        }
+    }
+}
+
+#[test]
+fn decode_reads_what_wiresharks_tools_write_and_pipes() {
+    let shell = with_recording("rping-vlan");
+    let plain = shell.run("softib decode in.pcap").stdout;
+    for line in [
+        "editcap -F pcapng in.pcap - | gzip | softib decode -",
+        "editcap -F nsecpcap in.pcap - | softib decode -",
+    ] {
+        assert_eq!(shell.run(line).stdout, plain, "{line}");
+    }
+    shell
+        .run("editcap -s 80 in.pcap cut.pcapng; softib decode cut.pcapng")
+        .assert_contains("[cut]");
+    shell
+        .run("tshark -r in.pcap -c 1 -x | softib decode --as packet -")
+        .assert_contains("icrc  ok");
+}
+
+#[test]
+fn a_truncated_capture_is_explained_as_far_as_it_goes() {
+    let shell = with_recording("rc-access-nak");
+    let output = shell.spawn("head -c 1500 in.pcap | softib explain - --html page.html").wait();
+    assert_eq!(output.status, 1);
+    output
+        .assert_contains("remote access error")
+        .assert_contains("cut short at byte 1222, after frame 5");
+    assert!(fs::read_to_string(shell.path("page.html")).unwrap().contains("remote access error"));
+}
+
+fn rping_is_captured(link: &str) {
+    let mut shell = Shell::on_fabric(&format!("--link {link} --capture run.pcapng"));
+    let options = "-a 127.0.0.1 -p $PORT -C 3 -S 10000 -V";
+    shell.pair(&format!("rping -s {options}"), &format!("rping -c {options}"));
+    shell.stop_fabric();
+
+    assert!(agree_with_tshark(&shell, "run.pcapng").iter().all(|packet| packet["icrc"] == "ok"));
+    assert_eq!(shell.run(&format!("{TSHARK} -r run.pcapng -Y _ws.malformed")).stdout, "");
+    let report = explain(&shell, "run.pcapng");
+    assert_eq!(report["findings"], serde_json::json!([]));
+    // The server reads each ping from the client and writes it back.
+    assert!(report["connections"][0]["passive"]["bytes"].as_u64().unwrap() >= 30_000, "{report}");
+}
+
+#[test]
+fn a_run_on_infiniband_is_captured() {
+    rping_is_captured("ib");
+}
+
+#[test]
+fn a_run_on_roce_is_captured() {
+    rping_is_captured("roce");
+}
+
+#[test]
+fn a_killed_run_leaves_its_packets_and_events() {
+    let shell = Shell::plain();
+    let run = shell.spawn("exec softib run --capture run.pcapng --snap-length 200 -- sh -c 'rping -c -a 127.0.0.1; sleep 100'");
+    let has_reject = || shell.spawn("softib decode run.pcapng").wait().contains("CM REJ");
+    run.wait_until("the reject is in the file", has_reject);
+    run.kill();
+
+    let frames = shell.run("tshark -r run.pcapng -T fields -e frame.cap_len -e frame.comment");
+    frames.assert_contains("200\t").assert_contains("7174");
+    assert_eq!(explain(&shell, "run.pcapng")["findings"][0]["kind"], "rejected");
+}
