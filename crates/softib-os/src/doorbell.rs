@@ -16,6 +16,7 @@ const SIZE: usize = 4096;
 const ATTENTION_AT: usize = 0;
 const MAIL_AT: usize = 8;
 const CPU_AT: usize = 16;
+const LIFELINE_AT: usize = 128;
 
 /// How soon the owner will look at its rings without being woken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -113,6 +114,39 @@ impl Doorbell {
         if self.cpu() != Some(cpu) {
             self.page.word(CPU_AT).store(cpu as u64 + 1, Relaxed);
         }
+    }
+}
+
+/// A robust mutex, which the kernel releases before its holder's process dies or calls `exec`.
+impl Doorbell {
+    fn lifeline(&self) -> *mut libc::pthread_mutex_t {
+        self.page.word(LIFELINE_AT).as_ptr().cast()
+    }
+
+    /// Makes [`Self::is_alive`] true while `run` runs. Only the owner calls this, and only once.
+    pub fn while_alive(&self, run: impl FnOnce()) {
+        let mut attributes = std::mem::MaybeUninit::uninit();
+        // SAFETY: the page has room for a mutex, which no peer looks at before it has had a permit from us.
+        unsafe {
+            libc::pthread_mutexattr_init(attributes.as_mut_ptr());
+            libc::pthread_mutexattr_setpshared(
+                attributes.as_mut_ptr(),
+                libc::PTHREAD_PROCESS_SHARED,
+            );
+            libc::pthread_mutexattr_setrobust(attributes.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
+            libc::pthread_mutex_init(self.lifeline(), attributes.as_ptr());
+            libc::pthread_mutex_lock(self.lifeline());
+        }
+        run();
+        // SAFETY: this thread locked it above.
+        unsafe { libc::pthread_mutex_unlock(self.lifeline()) };
+    }
+
+    /// Whether the owner's process ID still stands for the owner's memory.
+    pub fn is_alive(&self) -> bool {
+        // The C library keeps the futex, which holds the owner's thread ID, at the start of a mutex.
+        let [futex, _]: [u32; 2] = zerocopy::transmute!(self.page.word(LIFELINE_AT).load(Acquire));
+        futex & libc::FUTEX_TID_MASK != 0 && futex & libc::FUTEX_OWNER_DIED == 0
     }
 }
 

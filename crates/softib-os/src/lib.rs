@@ -6,6 +6,7 @@ pub mod channel;
 pub mod doorbell;
 pub mod interfaces;
 mod mapping;
+pub mod placement;
 pub mod process;
 mod region;
 pub mod ring;

@@ -1,14 +1,11 @@
-//! This process and others: clocks, forks and their memory.
+//! This process: its clock, its randomness, and what its forked children inherit.
 
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::event::EventfdFlags;
-use rustix::io::{DupFlags, Errno};
-use rustix::process::Pid;
-
-use crate::view::{Source, Target};
+use rustix::io::DupFlags;
 
 /// Nanoseconds on a clock that all processes of the machine share.
 #[inline]
@@ -42,35 +39,5 @@ impl Inheritable {
         if let Ok(inert) = rustix::event::eventfd(0, EventfdFlags::CLOEXEC) {
             let _ = rustix::io::dup3(inert, &mut descriptor, DupFlags::CLOEXEC);
         }
-    }
-}
-
-/// Copies `from` to `address` in another process.
-pub fn write_remote(process: Pid, address: usize, from: Source<'_>) -> io::Result<()> {
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: from.len() };
-    // SAFETY: the local vector is a readable view, and the kernel checks the remote one.
-    whole(
-        unsafe {
-            libc::process_vm_writev(process.as_raw_pid(), &from.to_iovec(), 1, &remote, 1, 0)
-        },
-        from.len(),
-    )
-}
-
-/// Copies from `address` in another process to `into`.
-pub fn read_remote(process: Pid, address: usize, into: Target<'_>) -> io::Result<()> {
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
-    // SAFETY: the local vector is a writable view, and the kernel checks the remote one.
-    whole(
-        unsafe { libc::process_vm_readv(process.as_raw_pid(), &into.to_iovec(), 1, &remote, 1, 0) },
-        into.len(),
-    )
-}
-
-fn whole(copied: isize, length: usize) -> io::Result<()> {
-    match usize::try_from(copied) {
-        Ok(copied) if copied == length => Ok(()),
-        Ok(_) => Err(Errno::FAULT.into()),
-        Err(_) => Err(io::Error::last_os_error()),
     }
 }

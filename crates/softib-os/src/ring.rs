@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::doorbell::barrier;
+use crate::placement;
 use crate::shared::SharedMemory;
 use crate::view::{Source, Target};
 
@@ -24,10 +25,11 @@ const BULK_BYTES: u32 = 256 << 10;
 const CONSUMED_AT: usize = 0;
 const SETTLED_AT: usize = 8;
 const WANTS_ROOM_AT: usize = 2 * LINE;
-const RECORDS_AT: usize = 4 * LINE;
+pub(crate) const PLACEMENT_AT: usize = 4 * LINE;
+const RECORDS_AT: usize = PLACEMENT_AT + placement::SIZE;
 const BULK_AT: usize = RECORDS_AT + RECORDS as usize * LINE;
 /// A payload that starts near the end of the bulk area overhangs it, so that none is ever split.
-const SIZE: usize = BULK_AT + BULK_BYTES as usize + MAX_PAYLOAD;
+pub(crate) const SIZE: usize = BULK_AT + BULK_BYTES as usize + MAX_PAYLOAD;
 
 /// How many records and bulk bytes have passed, both wrapping.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -67,7 +69,7 @@ impl Cursor {
 /// The writing end.
 #[derive(Debug)]
 pub struct Producer {
-    memory: SharedMemory<SIZE>,
+    pub(crate) memory: SharedMemory<SIZE>,
     produced: Cursor,
     /// The consumer's cursor when last read. Reading it takes its cache line away from the consumer.
     consumed: Cursor,
@@ -164,7 +166,7 @@ pub struct Corrupt {
 /// The reading end.
 #[derive(Debug)]
 pub struct Consumer {
-    memory: SharedMemory<SIZE>,
+    pub(crate) memory: SharedMemory<SIZE>,
     consumed: Cursor,
 }
 

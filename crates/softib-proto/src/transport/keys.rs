@@ -27,11 +27,13 @@ pub(super) struct KeyTable {
     slots: Vec<Option<Entry>>,
     used: usize,
     revoked: VecDeque<Grant>,
+    /// Counts the changes, to keys or to queue pairs, that may take a right away from a peer.
+    pub revocations: u64,
 }
 
 impl Default for KeyTable {
     fn default() -> Self {
-        Self { slots: vec![None; 8], used: 0, revoked: VecDeque::new() }
+        Self { slots: vec![None; 8], used: 0, revoked: VecDeque::new(), revocations: 0 }
     }
 }
 
@@ -68,6 +70,7 @@ impl KeyTable {
     /// Adds an entry, or replaces the one whose key differs at most in its tag.
     pub fn put(&mut self, entry: Entry) {
         let slot = self.slot(entry.grant.key);
+        self.revocations += u64::from(self.slots[slot].is_some());
         match self.slots[slot].replace(entry) {
             Some(old) if old.grant.key != entry.grant.key => self.remember(old.grant),
             Some(_) => {}
@@ -79,6 +82,7 @@ impl KeyTable {
         let slot = self.slot(key);
         if let Some(old) = self.slots[slot].take() {
             self.used -= 1;
+            self.revocations += 1;
             self.remember(old.grant);
         }
     }

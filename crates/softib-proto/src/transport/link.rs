@@ -3,6 +3,7 @@
 use softib_wire::packet::Headers;
 use softib_wire::{Mtu, Qpn};
 
+use super::Placement;
 use crate::device::PortId;
 use crate::route::Route;
 
@@ -108,6 +109,11 @@ pub trait Link {
         payload: Payload<'_>,
         run: Option<Mtu>,
     ) -> Result<(), Fault>;
+
+    /// Carries out a READ or WRITE by direct placement, or returns false to have it sent as packets.
+    fn place(&mut self, _to: &mut Destination<'_>, _request: &Placement<'_>) -> bool {
+        false
+    }
 
     /// Asked on an ack timeout. If the peer merely has not run, the timer restarts and no retry is spent.
     fn is_slow(&mut self, to: &mut Destination<'_>) -> bool;

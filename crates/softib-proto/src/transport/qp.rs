@@ -297,6 +297,7 @@ impl Qp {
     /// Replies that it already owes still go out.
     pub fn enter_error(&mut self, resources: &mut Resources) {
         let was = std::mem::replace(&mut self.connection.state, QpState::Error);
+        resources.keys.revocations += 1;
         self.flush_sends(resources);
         self.receiver.flush(&self.connection, resources);
         if was != QpState::Error && self.receiver.srq.is_some() {

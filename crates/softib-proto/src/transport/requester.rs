@@ -10,7 +10,7 @@ use super::schedule::{BURST, Turn};
 use super::send_queue::{Request, SendQueue, Stored};
 use super::{
     Accessor, Cause, Denied, Destination, Event, Fault, Link, Luck, Payload, QpKind, QpState,
-    Remote, Room, SendFlags, Sge, Target, Work, datagram,
+    Remote, Room, SendFlags, Sge, Target, Work, datagram, permit,
 };
 
 /// Half of the PSN space: past it, new packets could not be told from duplicates.
@@ -58,6 +58,8 @@ pub(super) struct Requester {
     unrequested: u32,
     pub pace: Pace,
     pub is_lossy: bool,
+    /// Whether the peer has accepted a packet, which shows that the two ends agree.
+    is_proven: bool,
     pub window: Window,
     pub round_trip: RoundTrip,
 }
@@ -103,6 +105,7 @@ impl Requester {
     pub fn advance(&mut self, packets: u32) {
         let is_overtaken = distance(self.unacknowledged, self.next_psn) < packets;
         self.unacknowledged = self.unacknowledged.plus(packets);
+        self.is_proven = true;
         if is_overtaken {
             self.next_psn = self.unacknowledged;
         }
@@ -129,6 +132,9 @@ impl Requester {
         }
         self.is_lossy =
             connection.kind.is_reliable() && link.is_lossy(&mut connection.destination());
+        if self.started == 0 && self.is_proven && queue.holds_lone_request() {
+            self.try_direct_placement(connection, queue, resources, link);
+        }
         for _ in 0..BURST {
             let Some(request) = queue.requests.get_mut(self.next) else { return Turn::Done };
             if self.next == self.started {
@@ -154,6 +160,24 @@ impl Requester {
             }
         }
         Turn::More
+    }
+
+    /// A request that the link carries out takes no PSN at either end, and so completes like local work.
+    #[inline]
+    fn try_direct_placement(
+        &mut self,
+        connection: &mut Connection,
+        queue: &mut SendQueue,
+        resources: &Resources,
+        link: &mut impl Link,
+    ) {
+        let request = &queue.requests[0];
+        if connection.state == QpState::Rts
+            && permit::offer(connection, request, queue.data(request), resources, link)
+        {
+            queue.requests[0].first_psn = self.unassigned;
+            (self.started, self.next) = (1, 1);
+        }
     }
 
     #[inline]

@@ -116,6 +116,11 @@ impl Responder {
         Self { expected, ..Self::default() }
     }
 
+    /// Whether it is in step with its peer, and past the packet `psn`.
+    pub fn has_just_executed(&self, psn: Psn) -> bool {
+        self.has_executed && !self.is_silent && psn.since(self.expected) < 0
+    }
+
     /// An error is one that the queue pair does not survive. Its NAK is already queued.
     #[inline]
     pub fn handle_request(

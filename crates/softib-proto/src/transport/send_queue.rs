@@ -91,6 +91,8 @@ pub(super) struct SendQueue {
     posted: u32,
     last_signalled: u32,
     pub reclaimed: u32,
+    /// Whether every completion had been polled when the last request was posted.
+    was_caught_up: bool,
 }
 
 impl SendQueue {
@@ -141,6 +143,12 @@ impl SendQueue {
         }
     }
 
+    /// Whether the only request is one that the program seems to be waiting for, and not part of a stream.
+    #[inline]
+    pub fn holds_lone_request(&self) -> bool {
+        self.requests.len() == 1 && self.was_caught_up
+    }
+
     /// Appends a request that has passed [`check`](Self::check).
     #[inline]
     pub fn push(&mut self, request: &SendRequest<'_>) {
@@ -166,6 +174,7 @@ impl SendQueue {
             }
         };
         let &SendRequest { id, work, target, mut flags, .. } = request;
+        self.was_caught_up = self.last_signalled == self.reclaimed;
         self.posted = self.posted.wrapping_add(1);
         if self.signals_all || flags.contains(SendFlags::SIGNALED) {
             flags |= SendFlags::SIGNALED;

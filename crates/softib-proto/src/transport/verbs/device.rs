@@ -17,6 +17,7 @@ impl Engine {
     pub fn update_device(&mut self, device: Device) {
         let Some(state) = self.resources.device_mut(device.id) else { return };
         let old = state.tables.replace(device.clone());
+        self.resources.keys.revocations += 1;
         for (old, new) in old.ports.iter().zip(&device.ports) {
             for kind in changes(old, new) {
                 self.resources.raise(device.id, kind, Element::Port(new.id.number));

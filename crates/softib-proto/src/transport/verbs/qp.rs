@@ -67,6 +67,7 @@ impl Engine {
                 Transition { to: QpState::Error, .. } => qp.enter_error(resources),
                 transition => apply(qp, resources, transition, change),
             }
+            resources.keys.revocations += 1;
             resources.ready.unblock_all();
             Ok(())
         })
@@ -91,6 +92,7 @@ impl Engine {
     pub fn destroy_qp(&mut self, id: QpId) -> Result<(), Errno> {
         let qpn = self.qp_verb("ibv_destroy_qp", id, |qp, resources| {
             Refusal::unused(qp.multicast_groups, "multicast groups")?;
+            resources.keys.revocations += 1;
             reset(qp, resources);
             resources.cqs[qp.connection.send_cq].users -= 1;
             resources.cqs[qp.connection.recv_cq].users -= 1;
