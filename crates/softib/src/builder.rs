@@ -1,5 +1,6 @@
 //! Describes a fabric, to simulate or to start.
 
+use softib_host::network::Endpoint;
 use softib_proto::device::LinkLayer;
 use softib_proto::fabric::Options;
 use softib_proto::topology::Topology;
@@ -27,6 +28,7 @@ enum Shape {
     Single,
     Star(Vec<String>),
     File(String),
+    Udp(String),
 }
 
 impl Builder {
@@ -43,6 +45,13 @@ impl Builder {
     /// The fabric that `text` describes, in any format that `softib run --topology` reads.
     pub fn topology(self, text: impl Into<String>) -> Self {
         Self { shape: Shape::File(text.into()), ..self }
+    }
+
+    /// One node with a RoCEv2 port on the real network, as `softib run --udp` makes. It cannot be simulated.
+    ///
+    /// `address` is a local IP address or the name of an interface. Starting takes its UDP port 4791.
+    pub fn udp(self, address: impl ToString) -> Self {
+        Self { shape: Shape::Udp(address.to_string()), ..self }
     }
 
     /// Makes the ports RoCEv2. A topology states its own link layers instead.
@@ -74,7 +83,14 @@ impl Builder {
 
     /// Starts the fabric on a thread of this program.
     pub fn start(self) -> Result<Fabric> {
-        Fabric::of(&self.build_topology()?, self.options, self.time_scale.unwrap_or(1))
+        let (topology, endpoint) = match &self.shape {
+            Shape::Udp(address) => {
+                let endpoint = Endpoint::find(address).map_err(std::io::Error::from)?;
+                (endpoint.topology(), Some(endpoint))
+            }
+            _ => (self.build_topology()?, None),
+        };
+        Fabric::of(&topology, self.options, self.time_scale.unwrap_or(1), endpoint)
     }
 
     fn build_topology(&self) -> Result<Topology> {
@@ -86,6 +102,7 @@ impl Builder {
                     "a topology states its own link layers, so `roce` cannot apply",
                 ));
             }
+            Shape::Udp(_) => return Err(Error::invalid("a real network cannot be simulated")),
             Shape::File(text) => Topology::parse("topology", text.as_bytes()),
         }
         .map_err(Error::invalid)

@@ -9,6 +9,7 @@ use std::thread::JoinHandle;
 use softib_host::adapter::Adapter;
 use softib_host::directory::Directory;
 use softib_host::fabric::{self as host, Observer};
+use softib_host::network::Endpoint;
 use softib_host::{Clock, Control};
 use softib_proto::errno::Errno;
 use softib_proto::event::Record;
@@ -59,12 +60,18 @@ impl Fabric {
         Builder::new().nodes(names).start()
     }
 
-    pub(crate) fn of(topology: &Topology, options: Options, time_scale: u32) -> Result<Self> {
+    pub(crate) fn of(
+        topology: &Topology,
+        options: Options,
+        time_scale: u32,
+        endpoint: Option<Endpoint>,
+    ) -> Result<Self> {
         let machine = machine::Fabric::new(topology, options).map_err(Error::invalid)?;
         let log = Arc::default();
         let recorder = Recorder(Arc::clone(&log));
         let mut server =
             host::Server::new(Directory::private()?, machine, Clock::start(time_scale), recorder)?;
+        endpoint.map(|endpoint| server.join_network(endpoint)).transpose()?;
         let directory = server.directory().to_owned();
         let (interrupt, alive) = io::pipe()?;
         // However serving ends, dropping the server tells every node that its device has failed.

@@ -7,3 +7,4 @@ pub mod harness;
 
 mod acceptance;
 mod bytes;
+mod networks;

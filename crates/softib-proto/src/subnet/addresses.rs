@@ -43,8 +43,10 @@ impl Network {
     }
 
     /// Hosts take their addresses from 127.0.1.1 up, where a wrong one must not lead back home.
+    /// So may other fabrics on a real network.
     fn is_in_use_for_hosts(&self, node: NodeId, address: IpAddr) -> bool {
-        self.host_name(node).is_some()
+        (self.host_name(node).is_some()
+            || self.ports_of_host(node).any(|port| self.is_external(port)))
             && matches!(address, IpAddr::V4(v4) if v4.octets()[..3] != [127, 0, 0])
     }
 

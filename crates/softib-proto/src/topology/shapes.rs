@@ -12,13 +12,23 @@ use crate::device::{DeviceId, InterfaceAddress, LinkLayer, PortId};
 
 impl Topology {
     /// The default node, which answers to `addresses` and to the loopback addresses.
-    pub fn single(link: LinkLayer, addresses: Vec<InterfaceAddress>) -> Self {
+    pub fn single(link: LinkLayer, mut addresses: Vec<InterfaceAddress>) -> Self {
+        let loopback: [(IpAddr, u8); 2] =
+            [(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)];
+        let loopback = loopback.map(|(address, prefix_length)| InterfaceAddress {
+            address,
+            prefix_length,
+            interface: "lo".into(),
+        });
+        addresses.extend(loopback);
         Self::try_single(link, addresses).expect("one host breaks no limit")
     }
 
-    /// The default node with a RoCE port on a real network.
+    /// The default node with a RoCE port on a real network. Loopback addresses get no GID, which
+    /// programs that choose one would take for a way out.
     pub fn external(addresses: Vec<InterfaceAddress>, mtu: Mtu) -> Self {
-        let mut topology = Self::single(LinkLayer::Roce, addresses);
+        let mut topology =
+            Self::try_single(LinkLayer::Roce, addresses).expect("one host breaks no limit");
         topology.networks.iter_mut().for_each(|network| network.external = true);
         topology.set_mtu(mtu);
         topology
@@ -35,14 +45,7 @@ impl Topology {
             first.address.hash(&mut hasher);
             builder.set_node_guid(port.device, Guid(FIRST_GUID | hasher.finish() >> 32 << 8))?;
         }
-        let loopback: [(IpAddr, u8); 2] =
-            [(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)];
-        let loopback = loopback.map(|(address, prefix_length)| InterfaceAddress {
-            address,
-            prefix_length,
-            interface: "lo".into(),
-        });
-        for address in addresses.into_iter().chain(loopback) {
+        for address in addresses {
             // The machine's list may repeat an address, or hold the loopback ones.
             let _ = builder.add_address(port, address);
         }
