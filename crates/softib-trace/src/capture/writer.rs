@@ -1,5 +1,6 @@
 //! Writes a fabric's packets as pcapng, with its events as comments.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::time::Duration;
@@ -185,5 +186,11 @@ fn mac_address(gid: Gid) -> [u8; 6] {
         IpAddr::V4(ip) if ip.is_multicast() => [0x01, 0x00, 0x5e, b & 0x7f, c, d],
         IpAddr::V6(ip) if ip.is_multicast() => [0x33, 0x33, a, b, c, d],
         _ => [0x02, 0x00, a, b, c, d],
+    }
+}
+
+impl<W: Write> fmt::Debug for Writer<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("snap_len", &self.snap_len).finish_non_exhaustive()
     }
 }

@@ -1,0 +1,93 @@
+//! `--capture`: records a fabric's packets and events.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail};
+use softib_proto::event::Record;
+use softib_proto::route::Frame;
+use softib_proto::time::Instant;
+use softib_trace::capture::Writer;
+use softib_trace::text::printable;
+
+use crate::say;
+
+#[derive(Debug, Default, PartialEq, clap::Args)]
+pub struct CaptureArgs {
+    /// Record every packet as pcapng, with softib's events as comments
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
+    /// Record only this many bytes of each packet
+    #[arg(long, alias = "snaplen", value_name = "BYTES", requires = "capture", value_parser = clap::value_parser!(u32).range(1..))]
+    snap_length: Option<u32>,
+}
+
+impl CaptureArgs {
+    pub fn is_wanted(&self) -> bool {
+        self.capture.is_some()
+    }
+
+    /// Creates the file. Call it as the fabric's clock starts.
+    pub fn start(&self) -> Result<Recorder> {
+        let Some(path) = &self.capture else { return Ok(Recorder::Off) };
+        let name = printable(&path.to_string_lossy()).to_string();
+        let writer = File::create(path).and_then(|file| {
+            Writer::new(
+                file,
+                SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+                self.snap_length,
+            )
+        });
+        let writer = writer.with_context(|| format!("cannot write the capture {name}"))?.into();
+        Ok(Recorder::On { name, writer })
+    }
+}
+
+#[derive(Debug, Default)]
+pub enum Recorder {
+    #[default]
+    Off,
+    On {
+        name: String,
+        writer: Box<Writer<File>>,
+    },
+    Failed {
+        name: String,
+    },
+}
+
+impl Recorder {
+    pub fn packet(&mut self, time: Instant, frame: &Frame, corrupt: bool) {
+        self.write(|writer| writer.frame(time, frame, corrupt));
+    }
+
+    pub fn event(&mut self, record: &Record) {
+        if record.event.is_failure() {
+            self.write(|writer| writer.comment(record.time, record.to_string()));
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.write(Writer::flush);
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.flush();
+        match self {
+            Self::Failed { name } => bail!("the capture {name} is incomplete"),
+            _ => Ok(()),
+        }
+    }
+
+    /// A full disk ends the capture, not the programs.
+    fn write(&mut self, action: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
+        if let Self::On { name, writer } = self
+            && let Err(error) = action(writer)
+        {
+            say(format_args!("the capture {name} stops here: {error}"));
+            *self = Self::Failed { name: std::mem::take(name) };
+        }
+    }
+}
