@@ -1,12 +1,16 @@
 //! The `softib` command.
 #![forbid(unsafe_code)]
 
+mod capture_file;
+mod decode;
 mod environment;
+mod explain;
 mod library;
 mod named;
 mod observer;
 mod options;
 mod program;
+mod recorder;
 mod run;
 mod status;
 mod supervise;
@@ -38,6 +42,10 @@ enum Command {
     Down(named::DownArgs),
     /// Show a fabric's nodes, ports, listeners, connections, queue pairs and counters
     Status(status::Args),
+    /// List the packets of a capture, or decode a pasted dump
+    Decode(decode::Args),
+    /// Rebuild the connections in a capture, and say what went wrong
+    Explain(explain::Args),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +58,8 @@ fn main() -> ExitCode {
         Command::Up(args) => named::up(&args),
         Command::Down(args) => named::down(&args),
         Command::Status(args) => status::run(&args),
+        Command::Decode(args) => Ok(decode::run(&args)),
+        Command::Explain(args) => Ok(explain::run(&args)),
     };
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));

@@ -4,8 +4,13 @@ use std::env;
 
 use anyhow::{Result, bail};
 use softib_host::fabric::Observer;
+use softib_proto::device::PortId;
 use softib_proto::event::Record;
+use softib_proto::fabric::Fabric;
+use softib_proto::route::Frame;
+use softib_proto::time::Instant;
 
+use crate::recorder::Recorder;
 use crate::say;
 
 const LOG_VARIABLE: &str = "SOFTIB_LOG";
@@ -22,6 +27,7 @@ enum LogLevel {
 #[derive(Debug)]
 pub struct Observers {
     log: LogLevel,
+    pub recorder: Recorder,
 }
 
 impl Observers {
@@ -37,17 +43,18 @@ impl Observers {
             "debug" => LogLevel::Debug,
             other => bail!("{LOG_VARIABLE} is {other:?}, but must be off, warn or debug"),
         };
-        Ok(Self { log })
+        Ok(Self { log, recorder: Recorder::Off })
     }
 
     /// Called once, when the fabric has nothing more to say.
     pub fn finish(&mut self, _command_failed: bool) -> Result<()> {
-        Ok(())
+        self.recorder.finish()
     }
 }
 
 impl Observer for Observers {
     fn event(&mut self, record: &Record) {
+        self.recorder.event(record);
         let (level, name) = if record.event.is_failure() {
             (LogLevel::Warn, "warn")
         } else {
@@ -60,6 +67,14 @@ impl Observer for Observers {
                 record.event.kind()
             ));
         }
+    }
+
+    fn packet(&mut self, _: &Fabric, time: Instant, _: PortId, frame: &Frame, corrupt: bool) {
+        self.recorder.packet(time, frame, corrupt);
+    }
+
+    fn flush(&mut self) {
+        self.recorder.flush();
     }
 
     fn wants_routine_events(&self) -> bool {

@@ -17,6 +17,7 @@ use softib_proto::topology::{self, Topology};
 
 use crate::library;
 use crate::observer::Observers;
+use crate::recorder::CaptureArgs;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Link {
@@ -68,6 +69,8 @@ pub struct FabricArgs {
     /// Poison what the specification leaves undefined, and warn of what works only by luck
     #[arg(long)]
     strict: bool,
+    #[command(flatten)]
+    capture: CaptureArgs,
 }
 
 impl FabricArgs {
@@ -77,7 +80,11 @@ impl FabricArgs {
     }
 
     /// Makes the fabric live in `directory`, with the preload library beside it.
-    pub fn start(&self, directory: Directory, observers: Observers) -> Result<Server<Observers>> {
+    pub fn start(
+        &self,
+        directory: Directory,
+        mut observers: Observers,
+    ) -> Result<Server<Observers>> {
         let defaults = Options::default();
         let options = Options {
             built_in_manager: self.sm != Some(Manager::None),
@@ -85,12 +92,14 @@ impl FabricArgs {
             faults: self.faults.clone(),
             backlog_limit: self.backlog.unwrap_or(defaults.backlog_limit),
             strict: self.strict,
+            capture: self.capture.is_wanted(),
             ..defaults
         };
         let endpoint = self.udp.as_deref().map(Endpoint::find).transpose()?;
         let topology = endpoint.as_ref().map_or_else(|| self.topology(), |it| Ok(it.topology()))?;
         let fabric = Fabric::new(&topology, options)?;
         library::install(directory.path())?;
+        observers.recorder = self.capture.start()?;
         let clock = Clock::start(self.time_scale.unwrap_or(1));
         let mut server =
             Server::new(directory, fabric, clock, observers).context("cannot start the fabric")?;
