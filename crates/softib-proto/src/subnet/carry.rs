@@ -47,26 +47,21 @@ impl Network {
         Err(Lost { at: hop.from, loss: Loss::TooLong { length, mtu: mtu_of(&hop) } })
     }
 
-    /// What queue pair 1 checks before anyone sees a datagram.
-    pub fn check_keys(
-        &self,
-        from: PortId,
-        at: PortId,
-        frame: &Frame,
-    ) -> Result<(), (Violation, Event)> {
+    /// The key for which queue pair 1 refuses a datagram before anyone sees it.
+    pub fn bad_key(&self, from: PortId, at: PortId, frame: &Frame) -> Option<(Violation, Event)> {
         let entry = &self[self.end_port(at)];
         let (pkey, qkey) =
             (frame.headers.bth.pkey, frame.headers.deth.map_or(QKey::GSI, |deth| deth.qkey));
         let names = || (self.port_name(from), self.port_name(at));
         if !entry.admits(pkey) {
             let ((from, port), held) = (names(), entry.pkeys.clone());
-            return Err((Violation::PKey, Event::BadPKey { from, port, sent: pkey, held }));
+            return Some((Violation::PKey, Event::BadPKey { from, port, sent: pkey, held }));
         }
         if qkey != QKey::GSI {
             let (from, port) = names();
-            return Err((Violation::QKey, Event::BadQKey { from, port, sent: qkey }));
+            return Some((Violation::QKey, Event::BadQKey { from, port, sent: qkey }));
         }
-        Ok(())
+        None
     }
 
     /// Follows a directed route, with the parts before and after it that go by LID (IBTA 14.2.2).

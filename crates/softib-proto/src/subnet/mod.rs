@@ -131,7 +131,7 @@ impl Subnet {
         self.settle();
         let way = self.network.carry(from, frame)?;
         if let (Qpn::GSI, &[at]) = (frame.headers.bth.dest_qp, &way.to[..])
-            && let Err((violation, event)) = self.network.check_keys(from, at, frame)
+            && let Some((violation, event)) = self.network.bad_key(from, at, frame)
         {
             self.violated(now, at, violation, Some(frame));
             return Err(event);

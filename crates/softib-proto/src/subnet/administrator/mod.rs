@@ -23,11 +23,12 @@ const UD_MULTICAST: u16 = 1 << 9;
 const CAPABILITY_MASK_MATCH: u16 = 1 << 13;
 const MAX_SERVICES: usize = 4096;
 
-/// What programs have registered, by island, with the end of each lease.
+/// The island, and what the specification tells services apart by.
+type ServiceKey = (PortId, ServiceId, Gid, PKey);
+
+/// What programs have registered, with the end of each lease.
 #[derive(Default)]
-pub(super) struct Services(
-    BTreeMap<(PortId, ServiceId, Gid, PKey), (ServiceRecord, Option<Instant>)>,
-);
+pub(super) struct Services(BTreeMap<ServiceKey, (ServiceRecord, Option<Instant>)>);
 
 /// The administrator that sits at one port, for the length of one request.
 pub(super) struct Administrator<'a> {

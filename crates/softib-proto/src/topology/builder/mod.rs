@@ -1,14 +1,15 @@
 //! Puts a topology together piece by piece, and refuses each piece that conflicts with an earlier one.
 
-use std::collections::hash_map::Entry;
-use std::net::{IpAddr, Ipv4Addr};
+mod defaults;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::net::IpAddr;
+
+use rustc_hash::FxHashMap;
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 
 use super::{
-    DeviceSpec, Ethernet, EthernetNetwork, GID_TABLE_LEN, Identity, PKEY_TABLE_LEN, PortSpec, Rate,
-    Settings, Topology,
+    DeviceSpec, Ethernet, EthernetNetwork, Identity, PKEY_TABLE_LEN, PortSpec, Rate, Settings,
+    Topology,
 };
 use crate::device::{DeviceId, InterfaceAddress, Limits, LinkLayer, NodeId, PortId};
 
@@ -21,7 +22,6 @@ const MAX_SWITCHES: usize = 8192;
 const MAX_PORTS: usize = 1 << 19;
 /// Stands in a GID table for the GID made from the port's GUID, until that is known.
 pub(super) const OWN_LINK_LOCAL: Gid = Gid::new(Gid::DEFAULT_PREFIX, Guid(0));
-const DEFAULT_PARTITION: u16 = PKey::DEFAULT.partition();
 
 /// Why a piece was refused. The caller knows where in the file it was.
 pub(super) type Cause = String;
@@ -313,114 +313,6 @@ impl Builder {
         self.port(other).peer = Some(one);
         Ok(())
     }
-
-    /// Fills in all that was left unsaid.
-    pub fn finish(mut self) -> Result<Topology, Cause> {
-        if self.topology.hosts.is_empty() {
-            return Err("the topology has no host".into());
-        }
-        self.assign_guids();
-        self.assign_addresses();
-        self.assign_lids()?;
-        self.topology.devices.iter_mut().flat_map(|device| &mut device.ports).for_each(fill_tables);
-        Ok(self.topology)
-    }
-
-    fn assign_guids(&mut self) {
-        let taken: FxHashSet<u64> = self.guids.keys().map(|guid| guid.0 >> 8).collect();
-        let mut blocks = ((FIRST_GUID >> 8) + 1..).filter(|block| !taken.contains(block));
-        for (device, block) in self.topology.devices.iter_mut().zip(&mut blocks) {
-            let (identity, is_switch) = (&mut device.identity, device.host.is_none());
-            if identity.guid == Guid(0) {
-                identity.guid = Guid(block << 8);
-            }
-            if identity.system_image_guid == Guid(0) {
-                identity.system_image_guid = identity.guid;
-            }
-            for (port, number) in device.ports.iter_mut().zip(1..=u8::MAX) {
-                let beside_node = Guid(identity.guid.0.wrapping_add(number.into()));
-                if is_switch {
-                    port.guid = identity.guid;
-                } else if port.guid == Guid(0) {
-                    port.guid = match self.guids.entry(beside_node) {
-                        Entry::Occupied(_) => Guid(block << 8 | u64::from(number)),
-                        Entry::Vacant(entry) => {
-                            entry.insert(PortId::default());
-                            beside_node
-                        }
-                    };
-                }
-            }
-        }
-    }
-
-    /// The first ports of the hosts get 127.0.1.1 and on, the second ports 127.1.1.1 and on.
-    fn assign_addresses(&mut self) {
-        let mut next_of_rail: Vec<u32> = Vec::new();
-        for adapters in &self.adapters {
-            let mut rail = 0;
-            for adapter in adapters {
-                for port in &mut self.topology.devices[adapter.0 as usize].ports {
-                    next_of_rail.resize(next_of_rail.len().max(rail + 1), 0);
-                    while port.addresses.is_empty() && rail <= 255 && next_of_rail[rail] < 254 * 255
-                    {
-                        let index = next_of_rail[rail];
-                        next_of_rail[rail] += 1;
-                        let octets =
-                            [127, rail as u8, 1 + (index / 254) as u8, 1 + (index % 254) as u8];
-                        let address = Ipv4Addr::from(octets).into();
-                        if !self.addresses.contains_key(&address) {
-                            let interface = String::new();
-                            port.addresses =
-                                vec![InterfaceAddress { address, prefix_length: 16, interface }];
-                        }
-                    }
-                    let kind = if port.ethernet.is_some() { "eth" } else { "ib" };
-                    for address in
-                        port.addresses.iter_mut().filter(|address| address.interface.is_empty())
-                    {
-                        address.interface = format!("{kind}{rail}");
-                    }
-                    rail += 1;
-                }
-            }
-        }
-    }
-
-    /// Keeps each LID that was asked for if it is free and aligned. Adapters come first.
-    fn assign_lids(&mut self) -> Result<(), Cause> {
-        let lmc = self.topology.settings.lmc;
-        let mut wanting: Vec<(&mut Lid, usize)> = Vec::new();
-        let (adapters, switches): (Vec<_>, Vec<_>) =
-            self.topology.devices.iter_mut().partition(|device| device.host.is_some());
-        let adapter_ports = adapters.into_iter().flat_map(|adapter| &mut adapter.ports);
-        wanting.extend(
-            adapter_ports
-                .filter(|port| port.ethernet.is_none())
-                .map(|port| (&mut port.lid, 1 << lmc)),
-        );
-        wanting.extend(switches.into_iter().map(|switch| (&mut switch.ports[0].lid, 1)));
-
-        let mut taken = vec![false; usize::from(Lid::FIRST_MULTICAST.0)];
-        let mut take = |first: usize, count: usize| match taken.get_mut(first..first + count) {
-            Some(range) if first != 0 && first.is_multiple_of(count) && !range.contains(&true) => {
-                range.fill(true);
-                true
-            }
-            _ => false,
-        };
-        wanting.retain(|(lid, count)| !take(lid.0.into(), *count));
-        let (mut next, mut stride) = (0, 0);
-        for (lid, count) in wanting {
-            if count != stride {
-                (next, stride) = (0, count);
-            }
-            let mut candidates = (next..usize::from(Lid::FIRST_MULTICAST.0)).step_by(count);
-            next = candidates.find(|&first| take(first, count)).ok_or_else(too_many_lids)?;
-            *lid = Lid(next as u16);
-        }
-        Ok(())
-    }
 }
 
 fn too_many_lids() -> Cause {
@@ -439,27 +331,4 @@ pub(super) fn check_name(name: &str) -> Result<(), Cause> {
     Err(format!(
         "{name:?} cannot be a name: use up to 63 letters, digits, '-', '_' and '.', starting with a letter or digit"
     ))
-}
-
-fn fill_tables(port: &mut PortSpec) {
-    // Every port must reach the subnet administrator, which is a full member of the default partition.
-    if port.pkeys.is_empty() {
-        port.pkeys = vec![PKey::DEFAULT];
-    } else if port.pkeys.iter().all(|key| key.partition() != DEFAULT_PARTITION) {
-        port.pkeys.push(PKey(DEFAULT_PARTITION));
-    }
-    let Some(ethernet) = &mut port.ethernet else { return };
-    let link_local = Gid::new(Gid::DEFAULT_PREFIX, port.guid);
-    ethernet
-        .gids
-        .iter_mut()
-        .filter(|gid| **gid == OWN_LINK_LOCAL)
-        .for_each(|gid| *gid = link_local);
-    if ethernet.gids.is_empty() {
-        let mut addresses: Vec<_> = port.addresses.iter().map(|held| held.address).collect();
-        addresses.sort_by_key(IpAddr::is_ipv6);
-        ethernet.gids.push(link_local);
-        ethernet.gids.extend(addresses.into_iter().map(Gid::from));
-    }
-    ethernet.gids.resize(ethernet.gids.len().max(GID_TABLE_LEN), Gid::ZERO);
 }
