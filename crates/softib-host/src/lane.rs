@@ -69,6 +69,8 @@ pub(crate) struct Sender {
     pub peer: Peer,
     pub ring: Producer,
     pub bell: Bell,
+    /// Whether the kernel allows direct placement into the receiver, once that has been tried.
+    pub is_in_reach: Option<bool>,
     routes: FxHashMap<(PortId, Route), RouteNumber>,
     /// The receiver's table is bounded, so numbers come round again, and those of an earlier lap are void.
     next_route: RouteNumber,
@@ -83,6 +85,7 @@ impl Sender {
             peer,
             ring,
             bell: Bell::new(doorbell),
+            is_in_reach: None,
             routes: FxHashMap::default(),
             next_route,
             awaited: None,

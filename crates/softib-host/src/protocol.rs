@@ -72,6 +72,8 @@ pub(crate) enum Answer {
         node: Node,
         clock: Clock,
         routine_events: bool,
+        /// The fabric's process ID, if its programs are its descendants.
+        ancestor: Option<i32>,
     },
     Reply(Reply),
     /// Carries the file.

@@ -124,15 +124,15 @@ impl Region {
         !self.probed || matches!(self.backing, Backing::OnDemand)
     }
 
-    /// Makes later accesses to `pages` fail instead of crashing or hitting other memory.
-    pub fn note_change(&mut self, pages: &Range<usize>, change: MemoryChange) {
+    /// Makes later accesses to `pages` fail instead of crashing or hitting other memory. False if it has none of them.
+    pub fn note_change(&mut self, pages: &Range<usize>, change: MemoryChange) -> bool {
         let affected = overlap(pages, &(self.address..self.address + self.length));
-        if let (true, Backing::Pinned { lost }) = (affected, &mut self.backing) {
-            self.probed = true;
-            if change == MemoryChange::Unmapped && !lost.contains(pages) {
-                lost.push(pages.clone());
-            }
+        let (true, Backing::Pinned { lost }) = (affected, &mut self.backing) else { return false };
+        self.probed = true;
+        if change == MemoryChange::Unmapped && !lost.contains(pages) {
+            lost.push(pages.clone());
         }
+        true
     }
 
     #[inline]

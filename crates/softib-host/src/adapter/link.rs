@@ -5,20 +5,20 @@ use std::io;
 use softib_os::doorbell::Attention;
 use softib_os::ring::MAX_PAYLOAD;
 use softib_proto::fabric::Resolution;
-use softib_proto::transport::{Atomic, Destination, Fault, Link, Payload, Room, Span};
+use softib_proto::transport::{Atomic, Destination, Fault, Link, Payload, Placement, Room, Span};
 use softib_wire::Mtu;
 use softib_wire::packet::Headers;
 
 use super::memory::Memory;
 use super::ways::Ways;
 use crate::network::Outbox;
-use crate::tally::{Tally, Traffic};
+use crate::tally::{Direction, Tally, Traffic};
 
 #[derive(Debug)]
 pub(super) struct Outlet {
     pub ways: Ways,
     pub outbox: Option<Box<Outbox>>,
-    tally: Tally,
+    pub tally: Tally,
     /// The senders with records that their receivers have not been told of.
     unannounced: Vec<News>,
     /// Why a way could not be made. Its packets are lost.
@@ -60,7 +60,7 @@ impl Outlet {
     }
 
     #[inline]
-    fn way(&mut self, to: &mut Destination<'_>) -> Option<u16> {
+    pub fn way(&mut self, to: &mut Destination<'_>) -> Option<u16> {
         self.ways.find(to).map_err(|error| self.failure = Some(error)).ok()
     }
 
@@ -122,10 +122,19 @@ impl Link for Links<'_> {
         })?;
         if direct {
             let packets = run.map_or(1, |mtu| mtu.packets(length));
-            self.outlet.tally.add(index, Traffic { packets: packets.into(), bytes: length.into() });
+            self.outlet.tally.add(
+                index,
+                Direction::Out,
+                Traffic { packets: packets.into(), bytes: length.into() },
+            );
         }
         self.outlet.note_news(sender_index, !headers.bth.opcode.is_response());
         Ok(())
+    }
+
+    #[inline]
+    fn place(&mut self, to: &mut Destination<'_>, request: &Placement<'_>) -> bool {
+        self.outlet.place(to, request, self.memory).is_some()
     }
 
     fn is_slow(&mut self, to: &mut Destination<'_>) -> bool {

@@ -12,11 +12,13 @@ use softib_proto::time::Instant;
 use softib_proto::transport::{Engine, Notification};
 
 use super::Signs;
+use super::direct::Permits;
 use super::link::Outlet;
 use super::memory::{Arrived, Memory};
 use super::network::Listening;
 use super::pace::Pace;
 use crate::lane::Receiver;
+use crate::protocol::Peer;
 
 /// How many records one lane may hand over in one step.
 #[derive(Debug, Clone, Copy)]
@@ -43,6 +45,7 @@ pub(super) struct Machine {
     pub listeners: Vec<Listener>,
     pub routine_events: bool,
     pub pace: Pace,
+    pub permits: Permits,
     /// Whether records were taken that the senders have not yet been told are answered.
     pub unsettled: bool,
 }
@@ -69,31 +72,27 @@ impl Machine {
         taken
     }
 
+    /// A step of the progress thread's, which a peer may spare itself next time by direct placement.
+    pub fn step_in_background(&mut self, now: Instant, batch: Batch) -> usize {
+        self.permits.are_offered = true;
+        let taken = self.step(now, batch);
+        self.permits.are_offered = false;
+        taken
+    }
+
     #[inline]
     pub fn take_in(&mut self, now: Instant, batch: Batch) -> usize {
-        let Self { engine, memory, outlet, receivers, .. } = self;
         let mut taken = 0;
-        receivers.retain_mut(|receiver| {
-            for _ in 0..batch as usize {
-                let received = receiver.receive(|arrival, payload| {
-                    engine.handle_packet(
-                        now,
-                        arrival,
-                        &mut Arrived { memory, payload },
-                        &mut outlet.with(memory),
-                    );
-                });
-                match received {
-                    Ok(true) => taken += 1,
-                    Ok(false) => break,
-                    Err(error) => {
-                        outlet.failure = Some(error);
-                        return false;
-                    }
+        for lane in (0..self.receivers.len()).rev() {
+            match self.take_from_lane(now, lane, batch) {
+                Ok(count) => taken += count,
+                Err(error) => {
+                    self.withdraw_permits();
+                    self.receivers.swap_remove(lane);
+                    self.outlet.failure = Some(error);
                 }
             }
-            true
-        });
+        }
         self.unsettled |= taken != 0;
         if self.listening.is_some() {
             taken += self.take_from_network(now, batch);
@@ -101,13 +100,45 @@ impl Machine {
         taken
     }
 
+    #[inline]
+    fn take_from_lane(&mut self, now: Instant, lane: usize, batch: Batch) -> io::Result<usize> {
+        for taken in 0..batch as usize {
+            let Self { engine, memory, outlet, receivers, permits, .. } = self;
+            let (receiver, mut request) = (&mut receivers[lane], None);
+            let received = receiver.receive(|arrival, payload| {
+                engine.handle_packet(
+                    now,
+                    arrival,
+                    &mut Arrived { memory, payload },
+                    &mut outlet.with(memory),
+                );
+                if permits.are_offered && arrival.headers.reth.is_some() {
+                    request = Some(*arrival.headers);
+                }
+            })?;
+            if !received {
+                return Ok(taken);
+            }
+            // A stream keeps us awake, and needs no permit.
+            if let Some(request) =
+                request.filter(|_| receiver.peer != Peer::Fabric && receiver.ring.is_empty())
+            {
+                permits.give(&receiver.ring, &request, engine, memory);
+            }
+            self.withdraw_stale_permits();
+        }
+        Ok(batch as usize)
+    }
+
     /// Transmits, wakes peers and hands out notifications, in that order: whoever learns of a receive may
     /// hang up at once, and by then its acknowledgement must be on its way.
     #[inline]
     pub fn send_out(&mut self, now: Instant) {
         if self.engine.has_transmit() {
+            self.withdraw_stale_permits();
             self.engine.transmit(now, &mut self.outlet.with(&self.memory));
         }
+        self.withdraw_stale_permits();
         if self.outlet.outbox.is_some() {
             self.flush_to_network();
         }

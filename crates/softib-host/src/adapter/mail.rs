@@ -47,6 +47,7 @@ impl Machine {
                 // What it sent before it died still counts.
                 self.take_in(now, Batch::All);
                 self.send_out(now);
+                self.withdraw_permits();
                 self.receivers.retain(|receiver| receiver.peer != Peer::Adapter(client));
                 self.outlet.ways.remove_peer(Peer::Adapter(client));
             }
@@ -76,6 +77,7 @@ impl Machine {
     /// To the program, the device has failed.
     fn lose_fabric(&mut self, now: Instant) {
         self.has_fabric = false;
+        self.withdraw_permits();
         self.receivers.clear();
         self.listening = None;
         self.engine.fail(now);

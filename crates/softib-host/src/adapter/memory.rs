@@ -28,8 +28,22 @@ impl Memory {
         }
     }
 
-    pub fn note_change(&mut self, pages: &Range<usize>, change: MemoryChange) {
-        self.regions.iter_mut().flatten().for_each(|region| region.note_change(pages, change));
+    /// Says whether any region is affected.
+    pub fn note_change(&mut self, pages: &Range<usize>, change: MemoryChange) -> bool {
+        self.regions
+            .iter_mut()
+            .flatten()
+            .map(|region| region.note_change(pages, change))
+            .filter(|&hit| hit)
+            .count()
+            != 0
+    }
+
+    /// The address at which another process may reach these bytes by itself.
+    pub fn public_address(&self, id: MemoryId, offset: u64) -> Option<u64> {
+        let region =
+            self.regions.get(id.0 as usize)?.as_ref().filter(|region| region.is_intact())?;
+        offset.checked_add(region.address() as u64)
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //!
 //! One engine sits behind one lock. The program's own calls drive it, and a thread takes over when they stop.
 
+mod direct;
 mod link;
 mod lock;
 mod machine;
@@ -106,7 +107,8 @@ impl Adapter {
         let call = Call::Attach { node: node.map(str::to_owned), label: process_label() };
         let (client, node, clock, routine_events) =
             match control.call(&call, vec![page, event, tally_file, mail_sender.into()])?.0 {
-                Answer::Attached { client, node, clock, routine_events } => {
+                Answer::Attached { client, node, clock, routine_events, ancestor } => {
+                    ancestor.into_iter().for_each(direct::admit_descendants_of);
                     (client, node, clock, routine_events)
                 }
                 other => return Err(unexpected(&other)),
@@ -139,6 +141,7 @@ impl Adapter {
             listeners: Vec::new(),
             routine_events,
             pace: pace::Pace::default(),
+            permits: direct::Permits::default(),
             unsettled: false,
         };
         machine.step(clock.now(), Batch::All);
@@ -270,7 +273,10 @@ impl Adapter {
     /// Must precede the change. Does nothing when we are the cause ourselves, through the program's allocator.
     pub fn memory_changed(&self, pages: Range<usize>, change: MemoryChange) {
         if !lock::is_held() {
-            self.shared.lock().memory.note_change(&pages, change);
+            let mut machine = self.shared.lock();
+            if machine.memory.note_change(&pages, change) {
+                machine.withdraw_permits();
+            }
         }
     }
 

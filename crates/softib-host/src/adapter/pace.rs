@@ -79,6 +79,12 @@ impl Machine {
             (self.pace.idle_since, self.pace.nudged) = (now, false);
             return false;
         }
+        // While it awaits an answer, a program may be polling only for that.
+        if self.permits.are_out()
+            && self.outlet.ways.senders.iter().all(|sender| sender.ring.is_settled())
+        {
+            self.withdraw_permits();
+        }
         let idle = clock.real(now - self.pace.idle_since);
         let shares_cpu = self.outlet.ways.senders.iter().any(|sender| {
             sender.bell.doorbell.cpu() == Some(cpu) && sender.peer != self.signs.identity

@@ -43,6 +43,12 @@ impl Progress {
     }
 
     pub fn run(mut self) {
+        let signs = Arc::clone(&self.shared.signs);
+        signs.doorbell.while_alive(|| self.serve_or_fail());
+        self.shared.lock().withdraw_permits();
+    }
+
+    fn serve_or_fail(&mut self) {
         // A program must get errors, not a hang, even from a fault of ours.
         if catch_unwind(AssertUnwindSafe(|| self.serve_until_closed())).is_err() {
             let (mut machine, now) = (self.shared.lock(), self.shared.signs.clock.now());
@@ -110,7 +116,7 @@ impl Progress {
         }
         machine.listening.iter_mut().for_each(Listening::rouse);
         if machine.pace.attention == Attention::Polling && woken != Woken::Timer {
-            machine.step(clock.now(), Batch::All);
+            machine.step_in_background(clock.now(), Batch::All);
             return Some(TICK);
         }
         // A program that has made no call since we last woke is a passive target, and leaves us its CPU.
@@ -121,7 +127,7 @@ impl Progress {
         loop {
             let now = clock.now();
             machine.run_timers(now);
-            let busy = machine.step(now, Batch::Some) != 0;
+            let busy = machine.step_in_background(now, Batch::Some) != 0;
             if busy {
                 last_packet = Some(now);
             } else if !passive || last_packet.is_none_or(|last| clock.real(now - last) >= LINGER) {

@@ -16,7 +16,7 @@ use super::relay::Relay;
 use super::{Observer, Server};
 use crate::lane::Receiver;
 use crate::protocol::{self, Mail, Peer, duplicates, exactly, invalid};
-use crate::tally::{Tally, Traffic};
+use crate::tally::{Direction, Tally, Traffic};
 
 #[derive(Debug)]
 pub(super) struct Attached {
@@ -37,8 +37,9 @@ pub(super) struct Attached {
 #[derive(Debug, Default)]
 struct CountedWay {
     from: PortId,
+    to: PortId,
     route: Route,
-    counted: Traffic,
+    counted: [Traffic; 2],
 }
 
 impl Attached {
@@ -69,14 +70,18 @@ impl Attached {
 }
 
 impl CountedWay {
-    fn count(&mut self, total: Traffic, fabric: &mut Fabric) {
-        let counted = std::mem::replace(&mut self.counted, total);
-        if counted != total {
-            let (packets, bytes) = (
-                total.packets.wrapping_sub(counted.packets),
-                total.bytes.wrapping_sub(counted.bytes),
-            );
-            fabric.count_direct(self.from, &self.route, packets, bytes);
+    fn count(&mut self, tally: &Tally, way: u16, fabric: &mut Fabric) {
+        let ends = [
+            (Direction::Out, self.from, self.route),
+            (Direction::Back, self.to, self.route.reversed()),
+        ];
+        for ((direction, from, route), counted) in ends.into_iter().zip(&mut self.counted) {
+            let total = tally.total(way, direction);
+            if total != *counted {
+                let packets = total.packets.wrapping_sub(counted.packets);
+                fabric.count_direct(from, &route, packets, total.bytes.wrapping_sub(counted.bytes));
+                *counted = total;
+            }
         }
     }
 }
@@ -138,10 +143,14 @@ impl<O: Observer> Server<O> {
             adapter.ways.resize_with(usize::from(way) + 1, CountedWay::default);
         }
         let entry = &mut adapter.ways[usize::from(way)];
-        entry.count(adapter.tally.total(way), &mut self.fabric);
+        entry.count(&adapter.tally, way, &mut self.fabric);
         (entry.from, entry.route) = (from, route);
         adapter.has_resolved = true;
-        Ok(self.fabric.resolve(from, &route, qpn))
+        let resolution = self.fabric.resolve(from, &route, qpn);
+        if let Resolution::Direct { port, .. } = resolution {
+            entry.to = port;
+        }
+        Ok(resolution)
     }
 
     /// Hands `client`'s new ring to `peer`, and returns the peer's doorbell.
@@ -196,6 +205,6 @@ impl<O: Observer> Server<O> {
 
 fn count_ways(adapter: &mut Attached, fabric: &mut Fabric) {
     for (way, entry) in adapter.ways.iter_mut().enumerate() {
-        entry.count(adapter.tally.total(way as u16), fabric);
+        entry.count(&adapter.tally, way as u16, fabric);
     }
 }

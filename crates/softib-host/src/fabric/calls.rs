@@ -240,6 +240,8 @@ impl<O: Observer> Server<O> {
             node: self.fabric.subnet().node(node),
             clock: self.clock,
             routine_events,
+            ancestor: matches!(rustix::process::child_subreaper(), Ok(Some(_)))
+                .then(|| rustix::process::getpid().as_raw_pid()),
         })
     }
 
