@@ -1,6 +1,8 @@
 //! The programs that every RDMA developer tries first.
 
-use crate::harness::{Pair, Shell};
+use crate::harness::{Pair, Port, Shell};
+
+pub const UDADDY_PORT: u16 = 7174;
 
 fn assert_clean(pair: &Pair) {
     pair.server.assert_no_complaint();
@@ -70,9 +72,9 @@ on_both_links! {
     }
 
     udaddy(shell) {
-        let pair = shell.pair("udaddy -p $PORT", "udaddy -p $PORT -s 127.0.0.1");
-        assert_clean(&pair);
-        pair.client.assert_contains("return status 0");
+        let server = shell.serve_on(&Port::fixed(UDADDY_PORT), "udaddy");
+        shell.run("udaddy -s 127.0.0.1").assert_no_complaint().assert_contains("return status 0");
+        server.succeed().assert_no_complaint();
     }
 
     rdma_server_with_rdma_client(shell) {
@@ -106,7 +108,7 @@ fn the_harness_does_not_run_programs_as_root() {
 #[test]
 fn two_runs_use_the_same_rdma_port_and_never_meet() {
     let [first, second, third] = [(); 3].map(|()| Shell::on_fabric(""));
-    let port = crate::harness::Port::claim();
+    let port = Port::claim();
     let (server, client) = ("rping -s -C 3 -p $PORT", "rping -c -a 127.0.0.1 -C 3 -V -p $PORT");
     let servers = [&first, &second].map(|shell| shell.serve_on(&port, server));
 

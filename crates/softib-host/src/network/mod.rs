@@ -8,7 +8,7 @@ mod inbox;
 mod outbox;
 
 pub use endpoint::{Endpoint, Error};
-pub(crate) use inbox::{Inbox, Packet};
+pub(crate) use inbox::Inbox;
 pub(crate) use outbox::Outbox;
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ const TCP_LISTEN: &str = "0A";
 /// A number for TCP and rdma_cm alike, ours until dropped.
 pub struct Port {
     pub number: u16,
-    _claim: UnixDatagram,
+    _claim: Option<UnixDatagram>,
 }
 
 impl Port {
@@ -27,12 +27,17 @@ impl Port {
         candidates.find_map(Self::try_claim).expect("no TCP port is free")
     }
 
+    /// For a program with a fixed rdma_cm port, which its private fabric keeps apart from others.
+    pub fn fixed(number: u16) -> Self {
+        Self { number, _claim: None }
+    }
+
     fn try_claim(number: u16) -> Option<Self> {
         let name = SocketAddr::from_abstract_name(format!("softib-test-port-{number}")).ok()?;
         let claim = UnixDatagram::bind_addr(&name).ok()?;
         // Binding to find out would leak the socket into a child that another test is starting.
         let is_free = tcp_states(std::process::id(), number).next().is_none();
-        is_free.then_some(Self { number, _claim: claim })
+        is_free.then_some(Self { number, _claim: Some(claim) })
     }
 
     /// Whether TCP listens on it in the network namespace of process `pid`.

@@ -183,7 +183,7 @@ impl fmt::Display for Output {
                 match index.checked_sub(LINES_SHOWN / 4) {
                     Some(0) if hidden > 0 => writeln!(f, "  {name}: ({hidden} lines left out)")?,
                     Some(past_head) if past_head < hidden => {}
-                    _ => writeln!(f, "  {name}: {line}")?,
+                    _ => writeln!(f, "  {name}: {}", line.replace('\0', " "))?,
                 }
             }
         }

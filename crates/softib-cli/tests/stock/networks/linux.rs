@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::guest::{CAPTURE, Guest};
+use crate::acceptance::UDADDY_PORT;
 use crate::harness::{Output, Pair, Port, Process, Shell};
 
 /// One end of a connection.
@@ -95,7 +96,6 @@ fn rping(ends: Ends<'_>) {
 fn programs(guest: &mut Guest, shell: &Shell) {
     for (line, client_words, expected) in [
         ("ucmatose -c 4 -p $PORT", "-s $SERVER", "return status 0"),
-        ("udaddy -p $PORT", "-s $SERVER", "return status 0"),
         ("ibv_rc_pingpong -g 1 -c -e -n 50 -p $PORT", "$SERVER", "50 iters in"),
         ("ibv_uc_pingpong -g 1 -c -e -n 50 -p $PORT", "$SERVER", "50 iters in"),
         ("ibv_ud_pingpong -g 1 -c -e -n 50 -s 1024 -p $PORT", "$SERVER", "50 iters in"),
@@ -110,6 +110,12 @@ fn programs(guest: &mut Guest, shell: &Shell) {
             _ = ends.check(line, client_words).assert_contains(expected)
         });
     }
+    both_ways(guest, shell, "udaddy", |ends| {
+        let port = Port::fixed(UDADDY_PORT);
+        let server = ends.serve(&port, "udaddy");
+        ends.connect(&port, "udaddy -s $SERVER").succeed().assert_no_complaint();
+        server.succeed().assert_no_complaint();
+    });
     for verb in ["send", "write", "read", "atomic"] {
         for connection in ["-x 1", "-R"] {
             // The emulated guest can take longer to answer than perftest's default of 67 ms.
