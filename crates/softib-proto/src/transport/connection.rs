@@ -86,7 +86,10 @@ impl Connection {
     }
 
     pub fn raise(&self, kind: AsyncKind, resources: &mut Resources) {
-        resources.raise(self.device, kind, Element::Qp(self.context));
+        match self.kind {
+            QpKind::XrcRecv => resources.target_events.push((self.qpn, kind)),
+            _ => resources.raise(self.device, kind, Element::Qp(self.context)),
+        }
     }
 
     /// Makes the checks that every packet must pass (IBTA 9.6), and follows a peer that has migrated.

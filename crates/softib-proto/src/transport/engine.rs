@@ -9,6 +9,7 @@ use softib_wire::{Gid, Lid, Qpn};
 use super::qp::Qp;
 use super::resources::Resources;
 use super::schedule::{Timer, Turn};
+use super::xrc::Guests;
 use super::{
     Arrival, AsyncKind, Discard, Element, Endpoint, Event, Inbound, Link, Notification, QpId,
     QpState,
@@ -22,6 +23,7 @@ pub struct Engine {
     pub(super) qps: SlotMap<QpId, Qp>,
     pub(super) by_qpn: FxHashMap<Qpn, QpId>,
     pub(super) groups: BTreeMap<(DeviceId, Gid), Vec<(QpId, Lid)>>,
+    pub(super) guests: Guests,
     pub(super) resources: Resources,
 }
 
@@ -32,6 +34,7 @@ impl Engine {
             qps: SlotMap::default(),
             by_qpn: FxHashMap::default(),
             groups: BTreeMap::new(),
+            guests: Guests::default(),
             resources: Resources::new(devices, seed),
         }
     }

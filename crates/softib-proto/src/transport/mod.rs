@@ -31,6 +31,7 @@ mod summary;
 mod transition;
 mod verbs;
 mod work;
+pub mod xrc;
 
 pub use attributes::*;
 pub use completion::*;

@@ -300,7 +300,10 @@ impl Qp {
         resources.keys.revocations += 1;
         self.flush_sends(resources);
         self.receiver.flush(&self.connection, resources);
-        if was != QpState::Error && self.receiver.srq.is_some() {
+        if was != QpState::Error
+            && self.receiver.srq.is_some()
+            && self.connection.kind != QpKind::XrcRecv
+        {
             self.connection.raise(AsyncKind::LastWqeReached, resources);
         }
     }

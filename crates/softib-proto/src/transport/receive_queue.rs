@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use softib_wire::Qpn;
+
 use super::connection::Connection;
 use super::cq::{Entry, Frees};
 use super::resources::{Resources, pop, reserve};
@@ -78,6 +80,8 @@ pub(super) struct Receiver {
     /// Unused when there is a shared queue.
     pub queue: ReceiveQueue,
     pub srq: Option<SrqId>,
+    /// What XRC requests call `srq`.
+    pub xrc_number: Option<Qpn>,
     current: Option<u64>,
     sges: Vec<Sge>,
     /// The domain of the queue that `current` came from.

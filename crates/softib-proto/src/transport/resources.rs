@@ -115,6 +115,8 @@ pub(super) struct Resources {
     /// The payload being sent. It is kept here to spare an allocation.
     pub gathered: Vec<Span>,
     pub notifications: VecDeque<Notification>,
+    /// The asynchronous events of XRC targets, which are for every process that has them open.
+    pub target_events: Vec<(Qpn, AsyncKind)>,
     pub events: VecDeque<Event>,
     pub random: ChaCha20Rng,
 }
@@ -142,6 +144,7 @@ impl Resources {
             overrun_cqs: Vec::new(),
             gathered: Vec::new(),
             notifications: VecDeque::new(),
+            target_events: Vec::new(),
             events: VecDeque::new(),
             random: ChaCha20Rng::seed_from_u64(seed),
         }

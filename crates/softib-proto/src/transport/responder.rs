@@ -1,8 +1,8 @@
 //! The responder of a connected queue pair: checks requests and carries them out (IBTA 9.7.4, 9.8.2).
 
 use serde::{Deserialize, Serialize};
-use softib_wire::Psn;
 use softib_wire::packet::{Aeth, Bth, Message, NakCode, Reth, Syndrome};
+use softib_wire::{Psn, Qpn};
 
 use super::connection::Connection;
 use super::receive_queue::Receiver;
@@ -244,6 +244,11 @@ impl Responder {
         payload: &mut impl Inbound,
         link: &mut impl Link,
     ) -> Result<(), Violation> {
+        if let Some(srq) = request.headers.xrceth.map(|xrceth| Qpn::new(xrceth.srq))
+            && receiving.receiver.xrc_number != Some(srq)
+        {
+            return Err(Violation::NoXrcSrq { srq });
+        }
         let (position, mtu) = (request.operation.position(), receiving.connection.mtu());
         let full = u64::from(request.count) * u64::from(mtu.bytes());
         let shortest = if position.ends() { u64::from(!position.starts()) } else { full };

@@ -88,12 +88,6 @@ impl Engine {
     }
 
     pub fn summaries(&self) -> impl Iterator<Item = QpSummary> {
-        self.by_handle().map(summarise)
-    }
-
-    fn by_handle(&self) -> impl Iterator<Item = &Qp> {
-        self.qps
-            .values()
-            .filter(|qp| self.by_qpn.get(&qp.connection.qpn) == Some(&qp.connection.id))
+        self.qps.values().map(summarise)
     }
 }

@@ -35,6 +35,7 @@ pub enum Refusal {
     },
     OutOfMemory,
     DeviceFailed,
+    NoXrcDomain,
     State(QpState),
     AssumedState {
         assumed: QpState,
@@ -132,6 +133,7 @@ impl Refusal {
             | Self::SendQueueFull { .. }
             | Self::ReceiveQueueFull { .. } => Errno::ENOMEM,
             Self::DeviceFailed => Errno::EIO,
+            Self::NoXrcDomain => Errno::EAGAIN,
             Self::EmptyGid { .. } => Errno::ENODATA,
             // Linux waits in vain for a neighbour to answer.
             Self::UnroutableGid { sgid, .. } if sgid.is_link_local() => Errno::ETIMEDOUT,
@@ -178,6 +180,9 @@ impl fmt::Display for Refusal {
                 write!(f, "the queue holds {held} entries, which is more than {size}")
             }
             Self::OutOfMemory => f.write_str("there is no memory for it"),
+            Self::NoXrcDomain => {
+                f.write_str("there is no such XRC domain yet, and O_CREAT is not set")
+            }
             Self::DeviceFailed => f.write_str("the device has failed"),
             Self::State(state) => write!(f, "the queue pair is in state {state}"),
             Self::AssumedState { assumed, actual } => {

@@ -7,7 +7,7 @@ use crate::transport::{Engine, PdId, Refusal, SrqAttributes, SrqId, SrqInit};
 
 impl Engine {
     pub fn create_srq(&mut self, pd: PdId, init: SrqInit) -> Result<SrqId, Errno> {
-        self.verb("ibv_create_srq", |Self { resources, .. }| {
+        self.verb("ibv_create_srq", |Self { resources, guests, .. }| {
             let SrqInit { max_wr, max_sge, xrc, context } = init;
             let device = resources.device_of(pd)?;
             let limits = resources.limits(device)?;
@@ -16,10 +16,13 @@ impl Engine {
             xrc.map(|xrc| resources.cq_on(xrc.cq, device)).transpose()?;
             let queue = ReceiveQueue::new(max_wr, max_sge.max(1))?;
             resources.join(pd, Counted::Srq)?;
+            let id =
+                resources.srqs.insert(Srq { device, pd, context, queue, limit: 0, xrc, users: 0 });
             if let Some(xrc) = xrc {
                 resources.cqs[xrc.cq].users += 1;
+                guests.srqs.insert(xrc.number, id);
             }
-            Ok(resources.srqs.insert(Srq { device, pd, context, queue, limit: 0, xrc, users: 0 }))
+            Ok(id)
         })
     }
 
@@ -52,12 +55,13 @@ impl Engine {
     }
 
     pub fn destroy_srq(&mut self, id: SrqId) -> Result<(), Errno> {
-        self.verb("ibv_destroy_srq", |Self { resources, .. }| {
+        self.verb("ibv_destroy_srq", |Self { resources, guests, .. }| {
             let &mut Srq { pd, xrc, users, .. } = resources.srq_mut(id)?;
             Refusal::unused(users, "queue pairs")?;
             resources.srqs.remove(id);
             if let Some(xrc) = xrc {
                 resources.cqs[xrc.cq].users -= 1;
+                guests.remove_srq(xrc.number);
             }
             resources.leave(pd, Counted::Srq);
             Ok(())
