@@ -9,7 +9,7 @@ use softib_proto::errno::Errno;
 use softib_proto::event::Event;
 use softib_proto::fabric::Request;
 use softib_proto::time::Instant;
-use softib_proto::transport::{Engine, Notification};
+use softib_proto::transport::{Engine, Notification, xrc};
 
 use super::Signs;
 use super::direct::Permits;
@@ -148,6 +148,9 @@ impl Machine {
             if self.unsettled {
                 self.settle();
             }
+        }
+        while let Some(target) = self.engine.poll_xrc_return() {
+            self.signs.caller.tell(Request::Xrc(xrc::Request::Return(target)));
         }
         while let Some(notification) = self.engine.poll_notification() {
             self.listeners.iter_mut().for_each(|listener| listener(notification));

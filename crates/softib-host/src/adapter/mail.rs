@@ -7,9 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_os::channel::Wait;
 use softib_os::doorbell::Doorbell;
 use softib_proto::fabric::{AdapterFaults, Notice};
+use softib_proto::route::Frame;
 use softib_proto::time::{Duration, Instant};
+use softib_proto::transport::{Arrival, xrc};
 
 use super::machine::{Batch, Machine};
+use super::memory::Arrived;
 use super::unpoisoned;
 use crate::lane::Receiver;
 use crate::protocol::{self, Mail, Peer, exactly};
@@ -38,7 +41,7 @@ impl Machine {
         descriptors: Vec<OwnedFd>,
     ) -> io::Result<()> {
         match mail {
-            Mail::Notice(notice) => self.handle_notice(notice),
+            Mail::Notice(notice) => self.handle_notice(now, notice),
             Mail::Lane(peer) => {
                 let [ring, page, event] = exactly(descriptors)?;
                 self.receivers.push(Receiver::open(peer, ring, Doorbell::open([page, event])?)?);
@@ -57,10 +60,21 @@ impl Machine {
         Ok(())
     }
 
-    fn handle_notice(&mut self, notice: Notice) {
+    fn handle_notice(&mut self, now: Instant, notice: Notice) {
         match notice {
             Notice::Device(device) => self.engine.update_device(device),
             Notice::Faults(faults) => self.apply_faults(faults),
+            Notice::Xrc(notice) => self.handle_xrc_notice(now, notice),
+        }
+    }
+
+    fn handle_xrc_notice(&mut self, now: Instant, notice: xrc::Notice) {
+        let Self { engine, memory, outlet, .. } = self;
+        for (port, Frame { route, headers, payload }) in &engine.handle_xrc_notice(notice) {
+            let arrival =
+                Arrival { port: *port, route, headers, length: payload.len() as u32, run: None };
+            let mut payload = Arrived { memory, payload: payload.as_slice().into() };
+            engine.handle_packet(now, arrival, &mut payload, &mut outlet.with(memory));
         }
     }
 

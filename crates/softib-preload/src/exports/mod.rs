@@ -155,6 +155,14 @@ exports! {
         symbol control ibv_destroy_srq(srq: Owned<Srq>) -> Code = srq::destroy;
         inline fast ibv_post_srq_recv(srq: &Srq, wr: *const ibv_recv_wr, bad: Option<&mut *const ibv_recv_wr>) -> Code = post::receive_shared;
     }
+    "XRC" {
+        /// Processes on one node share a domain by opening the same file.
+        inline control ibv_open_xrcd(context: Open, init_attr: &ibv_xrcd_init_attr) -> Pointer<xrc::Xrcd> = xrc::open_domain;
+        inline control ibv_close_xrcd(xrcd: Owned<xrc::Xrcd>) -> Code = xrc::close_domain;
+        /// The queue pair lives until its last handle, in any process, is destroyed.
+        inline control ibv_open_qp(context: Open, attr: &ibv_qp_open_attr) -> Pointer<Qp> = xrc::open_target;
+        inline control ibv_get_srq_num(srq: &Srq, srq_num: &mut u32) -> Code = srq::number;
+    }
     "Address handles" {
         symbol control ibv_create_ah(pd: &Pd, attr: &ibv_ah_attr) -> Pointer<Ah> = address::create;
         symbol control ibv_init_ah_from_wc(context: Open, port: u8, wc: &ibv_wc, grh: Option<&GrhBytes>, attr: &mut ibv_ah_attr) -> MinusOne = address::init_from_completion;
@@ -246,6 +254,10 @@ pub fn tables() -> verbs_context {
         query_device_ex: ibv_query_device_ex as Function,
         create_qp_ex: ibv_create_qp_ex as Function,
         create_srq_ex: ibv_create_srq_ex as Function,
+        open_xrcd: ibv_open_xrcd as Function,
+        close_xrcd: ibv_close_xrcd as Function,
+        open_qp: ibv_open_qp as Function,
+        get_srq_num: ibv_get_srq_num as Function,
         r#priv: newer::private_table(),
         context: ibv_context { ops, ..Default::default() },
         ..Default::default()

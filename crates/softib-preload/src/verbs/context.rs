@@ -168,6 +168,7 @@ mod capability {
     const RC_RNR_NAK_GEN: u32 = 1 << 12;
     const SRQ_RESIZE: u32 = 1 << 13;
     const MEM_WINDOW: u32 = 1 << 17;
+    const XRC: u32 = 1 << 20;
     const MEM_MGT_EXTENSIONS: u32 = 1 << 21;
     const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
 
@@ -180,6 +181,7 @@ mod capability {
         | SYS_IMAGE_GUID
         | RC_RNR_NAK_GEN
         | SRQ_RESIZE
+        | XRC
         | MEM_WINDOW
         | MEM_MGT_EXTENSIONS
         | MEM_WINDOW_TYPE_2B;

@@ -22,6 +22,7 @@ pub mod resource;
 mod section;
 pub mod srq;
 pub mod window;
+pub mod xrc;
 
 pub use object::{Object, Owned};
 

@@ -16,6 +16,7 @@ use super::qp_attributes::{self, capabilities_from_c, capabilities_to_c};
 use super::resource::Resource;
 use super::section::Section;
 use super::srq::Srq;
+use super::xrc::{self, Xrcd};
 use super::{Object, Owned, only_known, only_supported};
 use crate::abi::*;
 use crate::guard::{Result, refusal, require};
@@ -31,10 +32,30 @@ pub struct QpState {
     pub batch: Section<Batch>,
     pub events: Unacknowledged,
     signals_all: bool,
-    _parent_domain: Option<Users>,
+    /// A parent domain or an XRC domain.
+    _domain: Option<Users>,
+}
+
+impl QpState {
+    /// The fabric has the queue pair itself, so the engine refuses all work for this handle.
+    pub(super) fn xrc_target(domain: Users) -> Self {
+        Self {
+            id: QpId::default(),
+            kind: QpKind::XrcRecv,
+            send_operations: None,
+            batch: Default::default(),
+            events: Default::default(),
+            signals_all: false,
+            _domain: Some(domain),
+        }
+    }
 }
 
 impl Qp {
+    fn number(&self) -> Qpn {
+        Qpn::new(self.c.qp_base.qp_num)
+    }
+
     fn context(&self) -> Open {
         Open::of(self.c.qp_base.context)
     }
@@ -56,6 +77,11 @@ unsafe fn make(
 ) -> Result<*const Qp> {
     let (adapter, context) = (pd.adapter()?, Open::of(pd.c.context));
     let kind = kind_of(init.qp_type)?;
+    require!(
+        kind != QpKind::XrcRecv,
+        EINVAL,
+        "XRC_RECV needs ibv_create_qp_ex with IBV_QP_INIT_ATTR_XRCD"
+    );
     send_operations.map_or(Ok(()), |operations| batch::check_operations(kind, operations))?;
     let receives = kind != QpKind::XrcSend;
     // SAFETY: the caller's promise.
@@ -96,8 +122,8 @@ unsafe fn make(
         qp_type: init.qp_type,
         ..Default::default()
     };
-    let (batch, events, _parent_domain) = (Default::default(), Default::default(), pd.hold());
-    let state = QpState { id, kind, send_operations, batch, events, signals_all, _parent_domain };
+    let (batch, events, _domain) = (Default::default(), Default::default(), pd.hold());
+    let state = QpState { id, kind, send_operations, batch, events, signals_all, _domain };
     Ok(place.fill(pd.process, ibv_qp_ex { qp_base, ..batch::table() }, state))
 }
 
@@ -122,6 +148,11 @@ pub unsafe fn create_ex(context: Open, init: &mut ibv_qp_init_attr_ex) -> Result
         if mask & CREATE_FLAGS != 0 { init.create_flags } else { 0 },
         0,
     )?;
+    if init.qp_type == QpKind::XrcRecv as u32 && mask & XRCD != 0 {
+        // SAFETY: the caller's promise.
+        let domain = unsafe { Xrcd::from_c("xrcd", init.xrcd) }?;
+        return xrc::create_target(context, domain, init.qp_context);
+    }
     require!(mask & PD != 0, EINVAL, "comp_mask lacks IBV_QP_INIT_ATTR_PD");
     let send_operations = (mask & SEND_OPS_FLAGS != 0).then_some(init.send_ops_flags);
     // SAFETY: the caller's promise. The extended attributes begin as the plain ones do.
@@ -139,10 +170,14 @@ pub fn to_extended(qp: Option<&Qp>) -> *const Qp {
 pub fn modify(qp: &Qp, attributes: &ibv_qp_attr, mask: u32) -> Result<()> {
     let attributes = qp_attributes::from_c(attributes, mask)?;
     let adapter = qp.adapter()?;
-    let summary = adapter.with(|engine, now| {
-        engine.modify_qp(now, qp.id, &attributes).map(|()| engine.summary(qp.id))
-    })?;
-    adapter.tell(Request::QueuePair(Qpn::new(qp.c.qp_base.qp_num), summary));
+    if qp.kind == QpKind::XrcRecv {
+        xrc::modify_target(adapter, qp.number(), &attributes)?;
+    } else {
+        let summary = adapter.with(|engine, now| {
+            engine.modify_qp(now, qp.id, &attributes).map(|()| engine.summary(qp.id))
+        })?;
+        adapter.tell(Request::QueuePair(qp.number(), summary));
+    }
     attributes.state.inspect(|&state| qp.c.qp_base.state.set(state as u32));
     Ok(())
 }
@@ -154,7 +189,10 @@ pub fn query(
     _mask: u32,
     init: &mut ibv_qp_init_attr,
 ) -> Result<()> {
-    let status = qp.adapter()?.with(|engine, _| engine.query_qp(qp.id))?;
+    let status = match qp.kind {
+        QpKind::XrcRecv => xrc::query_target(qp.adapter()?, qp.number())?,
+        _ => qp.adapter()?.with(|engine, _| engine.query_qp(qp.id))?,
+    };
     let c = &qp.c.qp_base;
     *attributes = qp_attributes::to_c(&status);
     *init = ibv_qp_init_attr {
@@ -171,7 +209,10 @@ pub fn query(
 }
 
 pub fn destroy(qp: Owned<Qp>) -> Result<()> {
-    let resource = Resource::Qp(qp.id, Qpn::new(qp.c.qp_base.qp_num));
+    let resource = match qp.kind {
+        QpKind::XrcRecv => Resource::XrcTarget(qp.number(), xrc::address(&*qp)),
+        _ => Resource::Qp(qp.id, qp.number()),
+    };
     qp.destroy(resource, |qp| qp.events.settle(qp.c.qp_base.context, resource))
 }
 

@@ -6,10 +6,11 @@ use std::sync::Mutex;
 use softib_proto::device::DeviceId;
 use softib_proto::fabric::Request;
 use softib_proto::program::Event;
-use softib_proto::transport::{AhId, CqId, MrId, MwId, PdId, QpId, SrqId};
+use softib_proto::transport::xrc::Request as XrcRequest;
+use softib_proto::transport::{AhId, CqId, MrId, MwId, PdId, QpId, SrqId, XrcDomainId};
 use softib_wire::{Gid, Lid, Qpn};
 
-use super::{lock, region};
+use super::{lock, region, xrc};
 use crate::abi::ibv_context;
 use crate::guard::Result;
 use crate::process::Process;
@@ -17,13 +18,26 @@ use crate::process::Process;
 /// Ordered so that users come before what they use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
-    Membership { qp: QpId, device: DeviceId, group: Gid, lid: Lid },
+    Membership {
+        qp: QpId,
+        device: DeviceId,
+        group: Gid,
+        lid: Lid,
+    },
     Qp(QpId, Qpn),
-    Srq(SrqId),
+    /// With the address of the handle, since a process may hold several.
+    XrcTarget(Qpn, u64),
+    /// With its number, if it is for XRC.
+    Srq(SrqId, Option<Qpn>),
+    XrcDomain(XrcDomainId, u64),
     Ah(AhId),
     Window(MwId),
     Region(MrId),
-    DeviceMemory { device: DeviceId, address: usize, length: u64 },
+    DeviceMemory {
+        device: DeviceId,
+        address: usize,
+        length: u64,
+    },
     Cq(CqId),
     Pd(PdId),
 }
@@ -32,8 +46,9 @@ impl Resource {
     pub fn noun(&self) -> &'static str {
         match self {
             Self::Membership { .. } => "multicast membership",
-            Self::Qp(..) => "queue pair",
-            Self::Srq(_) => "shared receive queue",
+            Self::Qp(..) | Self::XrcTarget(..) => "queue pair",
+            Self::XrcDomain(..) => "XRC domain",
+            Self::Srq(..) => "shared receive queue",
             Self::Ah(_) => "address handle",
             Self::Window(_) => "memory window",
             Self::Region(_) => "memory region",
@@ -57,7 +72,16 @@ impl Resource {
                 adapter.tell(Request::QueuePair(qpn, None));
                 adapter.release_qpn(qpn);
             }
-            Self::Srq(id) => adapter.with(|engine, _| engine.destroy_srq(id))?,
+            // These fail only if the fabric is gone, and then so are the objects.
+            Self::XrcTarget(qpn, handle) => {
+                adapter.with(|engine, _| engine.unwatch_target(handle));
+                let _ = xrc::request(adapter, XrcRequest::CloseTarget(qpn));
+            }
+            Self::XrcDomain(id, _) => _ = xrc::request(adapter, XrcRequest::CloseDomain(id)),
+            Self::Srq(id, number) => {
+                adapter.with(|engine, _| engine.destroy_srq(id))?;
+                number.into_iter().for_each(|number| adapter.release_qpn(number));
+            }
             Self::Ah(id) => adapter.with(|engine, _| engine.destroy_ah(id))?,
             Self::Window(id) => adapter.with(|engine, _| engine.dealloc_window(id))?,
             Self::Region(id) => region::release(process, id)?,

@@ -1,28 +1,38 @@
 //! Shared receive queues.
 
-use softib_proto::transport::{SrqId, SrqInit};
+use softib_proto::transport::{SrqId, SrqInit, XrcSrq};
+use softib_wire::Qpn;
 
 use super::context::Open;
+use super::cq::Cq;
 use super::domain::Pd;
 use super::events::Unacknowledged;
 use super::object::Users;
 use super::resource::Resource;
+use super::xrc::Xrcd;
 use super::{Object, Owned, only_known};
 use crate::abi::{ibv_srq, ibv_srq_attr, ibv_srq_init_attr, ibv_srq_init_attr_ex};
-use crate::guard::{Result, require};
+use crate::guard::{Result, refusal, require};
 
 pub type Srq = Object<ibv_srq, SrqState>;
 
 pub struct SrqState {
     pub id: SrqId,
     pub events: Unacknowledged,
+    xrc_number: Option<Qpn>,
     _parent_domain: Option<Users>,
+    _xrc_domain: Option<Users>,
 }
 
-fn make(pd: &Pd, srq_context: usize, attributes: &mut ibv_srq_attr) -> Result<*const Srq> {
-    let place = Srq::reserve();
+fn make(
+    pd: &Pd,
+    srq_context: usize,
+    attributes: &mut ibv_srq_attr,
+    xrc: Option<(&Xrcd, XrcSrq)>,
+) -> Result<*const Srq> {
+    let (place, xrc_number) = (Srq::reserve(), xrc.map(|(_, xrc)| xrc.number));
     let ibv_srq_attr { max_wr, max_sge, .. } = *attributes;
-    let init = SrqInit { max_wr, max_sge, xrc: None, context: place.address() };
+    let init = SrqInit { max_wr, max_sge, xrc: xrc.map(|(_, xrc)| xrc), context: place.address() };
     let (id, granted) = pd.adapter()?.with(|engine, _| {
         engine.create_srq(pd.id, init).and_then(|id| Ok((id, engine.query_srq(id)?)))
     })?;
@@ -31,15 +41,21 @@ fn make(pd: &Pd, srq_context: usize, attributes: &mut ibv_srq_attr) -> Result<*c
         context: pd.c.context,
         srq_context: srq_context.into(),
         pd: &pd.c,
-        handle: pd.process.own(pd.c.context, Resource::Srq(id)),
+        handle: pd.process.own(pd.c.context, Resource::Srq(id, xrc_number)),
         ..Default::default()
     };
-    let state = SrqState { id, events: Default::default(), _parent_domain: pd.hold() };
+    let state = SrqState {
+        id,
+        events: Default::default(),
+        xrc_number,
+        _parent_domain: pd.hold(),
+        _xrc_domain: xrc.map(|(domain, _)| domain.users.clone()),
+    };
     Ok(place.fill(pd.process, c, state))
 }
 
 pub fn create(pd: &Pd, init: &mut ibv_srq_init_attr) -> Result<*const Srq> {
-    make(pd, init.srq_context, &mut init.attr)
+    make(pd, init.srq_context, &mut init.attr, None)
 }
 
 /// # Safety
@@ -47,15 +63,39 @@ pub fn create(pd: &Pd, init: &mut ibv_srq_init_attr) -> Result<*const Srq> {
 pub unsafe fn create_ex(context: Open, init: &mut ibv_srq_init_attr_ex) -> Result<*const Srq> {
     const TYPE: u32 = 1;
     const PD: u32 = 1 << 1;
+    const XRCD_AND_CQ: u32 = 0b11 << 2;
     const BASIC: u32 = 0;
+    const XRC: u32 = 1;
     only_known("comp_mask", init.comp_mask, 0x1f)?;
     require!(init.comp_mask & PD != 0, EINVAL, "comp_mask lacks IBV_SRQ_INIT_ATTR_PD");
     // SAFETY: the caller's promise.
     let pd = unsafe { Pd::from_c("pd", init.pd) }?;
     context.require_owner("pd", pd.c.context)?;
     let kind = if init.comp_mask & TYPE != 0 { init.srq_type } else { BASIC };
-    require!(kind == BASIC, EOPNOTSUPP, "softib has no shared receive queues of type {kind}");
-    make(pd, init.srq_context, &mut init.attr)
+    if kind == BASIC {
+        return make(pd, init.srq_context, &mut init.attr, None);
+    }
+    require!(kind == XRC, EOPNOTSUPP, "softib has no shared receive queues of type {kind}");
+    require!(
+        init.comp_mask & XRCD_AND_CQ == XRCD_AND_CQ,
+        EINVAL,
+        "comp_mask must select xrcd and cq"
+    );
+    // SAFETY: the caller's promise.
+    let (domain, cq) = unsafe { (Xrcd::from_c("xrcd", init.xrcd)?, Cq::from_c("cq", init.cq)?) };
+    context.require_owner("xrcd", domain.c.context)?;
+    context.require_owner("cq", cq.c.context)?;
+    let adapter = pd.adapter()?;
+    let xrc = XrcSrq { domain: domain.id, number: adapter.allocate_qpn()?, cq: cq.id };
+    make(pd, init.srq_context, &mut init.attr, Some((domain, xrc)))
+        .inspect_err(|_| adapter.release_qpn(xrc.number))
+}
+
+pub fn number(srq: &Srq, result: &mut u32) -> Result<()> {
+    let number =
+        srq.xrc_number.ok_or_else(|| refusal!(EOPNOTSUPP, "only an XRC queue has a number"))?;
+    *result = number.get();
+    Ok(())
 }
 
 pub fn modify(srq: &Srq, attributes: &ibv_srq_attr, mask: u32) -> Result<()> {
@@ -74,6 +114,6 @@ pub fn query(srq: &Srq, result: &mut ibv_srq_attr) -> Result<()> {
 }
 
 pub fn destroy(srq: Owned<Srq>) -> Result<()> {
-    let resource = Resource::Srq(srq.id);
+    let resource = Resource::Srq(srq.id, srq.xrc_number);
     srq.destroy(resource, |srq| srq.events.settle(srq.c.context, resource))
 }

@@ -26,17 +26,17 @@ pub struct XrcdState {
     _file: Option<OwnedFd>,
 }
 
-pub fn request(adapter: &Adapter, request: Request) -> Result<Reply, Errno> {
+pub fn request(adapter: &Adapter, request: Request) -> Result<Reply> {
     match adapter.request(fabric::Request::Xrc(request))? {
         fabric::Reply::Xrc(reply) => Ok(reply),
-        _ => Err(Errno::EPROTO),
+        _ => Err(Errno::EPROTO.into()),
     }
 }
 
-fn describe(adapter: &Adapter, asking: Request) -> Result<(Qpn, QpStatus), Errno> {
+fn describe(adapter: &Adapter, asking: Request) -> Result<(Qpn, QpStatus)> {
     match request(adapter, asking)? {
         Reply::Target(qpn, status) => Ok((qpn, *status)),
-        _ => Err(Errno::EPROTO),
+        _ => Err(Errno::EPROTO.into()),
     }
 }
 
@@ -121,10 +121,10 @@ fn handle(context: Open, domain: &Xrcd, asking: Request, qp_context: usize) -> R
     Ok(qp)
 }
 
-pub fn modify_target(adapter: &Adapter, qpn: Qpn, change: &QpAttributes) -> Result<(), Errno> {
+pub fn modify_target(adapter: &Adapter, qpn: Qpn, change: &QpAttributes) -> Result<()> {
     request(adapter, Request::Modify(qpn, Box::new(*change))).map(drop)
 }
 
-pub fn query_target(adapter: &Adapter, qpn: Qpn) -> Result<QpStatus, Errno> {
+pub fn query_target(adapter: &Adapter, qpn: Qpn) -> Result<QpStatus> {
     describe(adapter, Request::Query(qpn)).map(|(_, status)| status)
 }

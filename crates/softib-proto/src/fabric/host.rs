@@ -6,11 +6,13 @@ use softib_wire::adapter::MadIfcModifiers;
 use softib_wire::{Gid, Qpn};
 
 use super::connections::Managers;
+use super::xrc::TARGETS;
 use super::{AdapterFaults, ClientId, Fabric, Notice, Output, QPNS_PER_BLOCK};
 use crate::device::{DeviceId, NodeId, PortId};
 use crate::errno::Errno;
 use crate::time::Instant;
 use crate::transport::QpSummary;
+use crate::transport::xrc::Domains;
 
 /// The first block holds the management queue pairs, and the last the multicast number.
 const BLOCKS: std::ops::Range<u32> = 1..Qpn::MULTICAST.get() / QPNS_PER_BLOCK;
@@ -27,6 +29,7 @@ pub(super) struct Client {
 pub(super) struct Host {
     pub clients: BTreeSet<ClientId>,
     pub managers: Option<Box<Managers>>,
+    pub xrc: Option<Box<Domains>>,
     blocks: BTreeMap<u32, ClientId>,
     last_block: u32,
     /// How often each client has attached to each group.
@@ -44,7 +47,7 @@ impl Host {
     }
 
     pub fn owner(&self, qpn: Qpn) -> Option<ClientId> {
-        self.blocks.get(&(qpn.get() / QPNS_PER_BLOCK)).copied()
+        self.blocks.get(&(qpn.get() / QPNS_PER_BLOCK)).copied().filter(|&owner| owner != TARGETS)
     }
 }
 
@@ -78,6 +81,7 @@ impl Fabric {
         for (device, group) in groups {
             self.leave_group(client, node, device, group);
         }
+        self.leave_xrc(client, node);
         self.epoch += 1;
     }
 
@@ -160,6 +164,9 @@ impl Fabric {
         let device = self.subnet.device(device);
         if let Some(managers) = &mut host.managers {
             managers.cm.update_device(device.clone());
+        }
+        if let Some(domains) = &mut host.xrc {
+            domains.update_device(device.clone());
         }
         for &client in &host.clients {
             self.outputs

@@ -12,7 +12,7 @@ use crate::errno::Errno;
 use crate::event::{Event, Record};
 use crate::route::Frame;
 use crate::time::{Duration, Instant};
-use crate::transport::{Engine, QpSummary};
+use crate::transport::{Engine, QpSummary, xrc};
 use crate::{cm, rdma_cm, umad};
 
 /// How many queue pair numbers a client reserves at once. A block starts at a multiple of this.
@@ -69,6 +69,8 @@ pub enum Request {
     },
     /// Answered by [`Reply::Umad`].
     Umad(FileId, umad::Request),
+    /// Answered by [`Reply::Xrc`].
+    Xrc(xrc::Request),
     /// Answered by [`Reply::Status`].
     Status,
     /// Hands a MAD to a port's own agents. Answered by [`Reply::Mad`].
@@ -97,6 +99,7 @@ pub enum Reply {
     Ends(Ends),
     Mad(Vec<u8>),
     Umad(umad::Reply),
+    Xrc(xrc::Reply),
 }
 
 /// What the fabric tells a client unasked.
@@ -106,6 +109,7 @@ pub enum Notice {
     Device(Device),
     /// Replaces the last. Also sent on attaching, unless it is the default.
     Faults(AdapterFaults),
+    Xrc(xrc::Notice),
 }
 
 /// The share of the fault rules that an adapter applies itself.

@@ -9,6 +9,7 @@ mod message;
 mod queue_pairs;
 mod relay;
 mod status;
+mod xrc;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -198,6 +199,7 @@ impl Fabric {
                 return self.mad_ifc(node, port, &mad, modifiers).map(Reply::Mad);
             }
             Request::QueuePair(qpn, summary) => self.note_queue_pair(client, node, qpn, summary),
+            Request::Xrc(request) => return self.handle_xrc(client, node, request).map(Reply::Xrc),
             Request::Report(event) => self.take_report(client, node, event),
             Request::Status | Request::Fault(_) => return Err(Errno::EINVAL),
         }

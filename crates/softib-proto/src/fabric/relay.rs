@@ -141,7 +141,7 @@ impl Fabric {
             self.arrive_at_agent(port, frame);
         } else if let Some(client) = self.host_at(port).and_then(|host| host.owner(qpn)) {
             self.outputs.push_back(Output::Deliver { client, port, frame });
-        } else {
+        } else if !self.arrive_at_target(port, &frame) {
             let event = Event::NoOwner {
                 port: self.subnet.port_name(port),
                 packet: (&frame).into(),

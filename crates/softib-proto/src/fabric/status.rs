@@ -114,21 +114,27 @@ impl Fabric {
                 process: owner(file),
             },
         );
-        let queue_pairs = clients.clone().map(|client| &self.clients[client]).flat_map(|client| {
-            client.queue_pairs.values().map(|summary| QpStatus {
+        let owned = clients.clone().map(|client| &self.clients[client]).flat_map(|client| {
+            client.queue_pairs.values().map(|summary| (*summary, Some(client.label.clone())))
+        });
+        let targets = self.hosts.get(&node.id).and_then(|host| host.xrc.as_ref());
+        let targets = targets.into_iter().flat_map(|domains| domains.summaries());
+        let queue_pairs = owned
+            .chain(targets.map(|summary| (summary, None)))
+            .map(|(summary, process)| QpStatus {
                 number: summary.qpn.get(),
                 service: summary.kind.to_string(),
                 state: summary.state.to_string(),
                 peer: summary.peer.map(|peer| peer.get()),
-                process: Some(client.label.clone()),
+                process,
             })
-        });
+            .collect();
         NodeStatus {
             processes: clients.filter_map(|client| self.label(Some(*client))).collect(),
             counters: counters.collect(),
             listeners: listeners.collect(),
             connections: connections.collect(),
-            queue_pairs: queue_pairs.collect(),
+            queue_pairs,
             node,
         }
     }

@@ -130,6 +130,8 @@ impl Process {
         match notice {
             Notice::Device(device) => self.engine.update_device(device),
             Notice::Faults(faults) => faults.apply_to(&mut self.engine),
+            // The Rust API has no XRC, so a simulated process never opens a domain.
+            Notice::Xrc(_) => {}
         }
     }
 
