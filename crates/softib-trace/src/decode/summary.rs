@@ -1,16 +1,34 @@
 //! A packet in one line.
 
 use std::fmt::{self, Display};
+use std::ops::Range;
 
-use softib_wire::cm::{Datagram, Message, PortSpace};
-use softib_wire::mad::{Class, Header, Status, smp};
+use softib_wire::cm::{Datagram, Kind, Message, PortSpace};
+use softib_wire::mad::{self, Class, Header, Status, smp};
 use softib_wire::packet::{Dissection, Extensions, Headers, Opcode, Operation, Packet};
-use softib_wire::{Qpn, ServiceId};
+use softib_wire::{Error, Qpn, ServiceId};
 
 /// The payload, if the packet is addressed to a management queue pair.
 pub(crate) fn mad_of<'a>(packet: &Packet<'a>) -> Option<&'a [u8]> {
     let bth = &packet.headers.bth;
     (bth.opcode == Opcode::UD_SEND_ONLY && bth.dest_qp <= Qpn::GSI).then_some(packet.payload)
+}
+
+/// The CM message in a packet, if it has one. Fields that a snap length cut off read as zero.
+pub(crate) fn cm_of(found: &Dissection<'_>) -> Option<Result<Datagram, Error>> {
+    /// Where a REQ's primary path ends. No other message has anything but a path or data later.
+    const FIELDS_END: usize = 120;
+    /// rdma_cm's addresses in a REQ. A part of them would mislead.
+    const ADDRESSES: Range<usize> = 164..200;
+    let bytes = mad_of(&found.packet)?;
+    Header::parse(bytes).ok().filter(|header| header.class == Class::COMMUNICATION)?;
+    if bytes.len() == found.payload_len {
+        return Some(Datagram::parse(bytes));
+    }
+    let len = if ADDRESSES.contains(&bytes.len()) { ADDRESSES.start } else { bytes.len() };
+    let mut whole = [0; mad::LEN];
+    whole.iter_mut().zip(&bytes[..len]).for_each(|(to, from)| *to = *from);
+    (len >= FIELDS_END).then(|| Datagram::parse(&whole))
 }
 
 /// `port 7174` for rdma_cm's services, otherwise the number.
@@ -23,20 +41,22 @@ pub(crate) fn service(id: ServiceId) -> impl Display {
 }
 
 /// What a packet is, and its fields that matter most.
-pub(crate) fn summary(found: &Dissection<'_>) -> impl Display {
+pub(super) fn summary(found: &Dissection<'_>) -> impl Display {
     fmt::from_fn(move |f| {
-        let mad = mad_of(&found.packet);
-        if let Some(Ok(datagram)) = mad.map(Datagram::parse) {
+        if let Some(Ok(datagram)) = cm_of(found) {
             return write!(f, "CM {}", cm_message(&datagram.message));
         }
-        match mad.map(Header::parse) {
+        match mad_of(&found.packet).map(Header::parse) {
+            Some(Ok(header)) if header.class == Class::COMMUNICATION => {
+                write!(f, "CM {}", Kind(header.attribute))
+            }
             Some(Ok(header)) => management(f, &header),
             _ => transport(f, &found.packet.headers, found.payload_len),
         }
     })
 }
 
-pub(crate) fn transport(f: &mut fmt::Formatter<'_>, headers: &Headers, len: usize) -> fmt::Result {
+fn transport(f: &mut fmt::Formatter<'_>, headers: &Headers, len: usize) -> fmt::Result {
     let bth = &headers.bth;
     match (bth.opcode.service(), headers.aeth) {
         (Some(service), Some(aeth)) if bth.opcode.operation() == Some(Operation::Acknowledge) => {
@@ -93,7 +113,7 @@ fn management(f: &mut fmt::Formatter<'_>, header: &Header) -> fmt::Result {
     }
 }
 
-pub(crate) fn cm_message(message: &Message) -> impl Display {
+fn cm_message(message: &Message) -> impl Display {
     fmt::from_fn(move |f| {
         write!(f, "{}", message.kind())?;
         match message {

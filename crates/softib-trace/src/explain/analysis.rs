@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use softib_wire::cm::Datagram;
-use softib_wire::mad::{self, Class, Header};
 use softib_wire::packet::{Bth, Check, Dissection, Network};
 
 use super::cause::Cause;
@@ -14,7 +12,7 @@ use super::trouble::Troubles;
 use super::{At, Side};
 use crate::address::Address;
 use crate::capture::{Content, Record};
-use crate::decode::summary::mad_of;
+use crate::decode::summary::{cm_of, mad_of};
 
 const MAX_COMMENTS: usize = 100;
 /// A capture on several interfaces shows a packet again within this time.
@@ -93,46 +91,25 @@ impl Analysis {
             (Check::Unknown, ..) => self.totals.cut_packets += 1,
             _ => {}
         }
-        let addresses = Address::of(&found.packet);
-        let is_trouble = match mad_of(&found.packet) {
-            Some(mad) => self.mad(mad, found.payload_len, addresses, at),
-            None => self.directory.place_packet(&found.packet.headers, addresses, at).and_then(
-                |(index, side)| Some(self.directory.get(index)?.on_packet(found, side, at)),
-            ),
-        };
+        let is_trouble = self.follow(found, at);
         self.totals.untracked_packets += u64::from(is_trouble.is_none());
         is_trouble == Some(true) || found.vcrc == Check::Bad
     }
 
-    fn mad(
-        &mut self,
-        bytes: &[u8],
-        payload_len: usize,
-        addresses: [Address; 2],
-        at: At,
-    ) -> Option<bool> {
-        // What a snap length cuts from a CM message is mostly private data.
-        const FIELDS_END: usize = 128;
-        let mut whole = [0; mad::LEN];
-        let is_cut = bytes.len() < payload_len;
-        let bytes = if is_cut && (FIELDS_END..mad::LEN).contains(&bytes.len()) {
-            whole[..bytes.len()].copy_from_slice(bytes);
-            &whole
-        } else {
-            bytes
-        };
-        let datagram = match Datagram::parse(bytes) {
-            Ok(datagram) => datagram,
-            Err(error)
-                if !is_cut
-                    && Header::parse(bytes)
-                        .is_ok_and(|header| header.class == Class::COMMUNICATION) =>
-            {
-                return Some(self.note_damage(Cause::Malformed(error), at));
-            }
-            Err(_) => {
+    /// Says whether the packet shows trouble, unless there is no room for its connection.
+    fn follow(&mut self, found: &Dissection<'_>, at: At) -> Option<bool> {
+        let addresses = Address::of(&found.packet);
+        let datagram = match cm_of(found) {
+            Some(Ok(datagram)) => datagram,
+            Some(Err(error)) => return Some(self.note_damage(Cause::Malformed(error), at)),
+            None if mad_of(&found.packet).is_some() => {
                 self.totals.management_packets += 1;
                 return Some(false);
+            }
+            None => {
+                let (index, side) =
+                    self.directory.place_packet(&found.packet.headers, addresses, at)?;
+                return Some(self.directory.get(index)?.on_packet(found, side, at));
             }
         };
         let place = self.directory.place_message(&datagram.message, addresses, at)?;
