@@ -7,4 +7,5 @@ pub mod harness;
 
 mod acceptance;
 mod bytes;
+mod captures;
 mod networks;
