@@ -73,7 +73,7 @@ pub use options::Options;
 pub use path::Path;
 pub use peer::Peer;
 pub use service::Service;
-pub use simulation::Simulation;
+pub use simulation::{Simulation, Task};
 /// Addresses, codes and packet formats.
 pub use softib_wire as wire;
 

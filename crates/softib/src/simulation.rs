@@ -1,11 +1,13 @@
 //! A whole fabric and its programs in one thread, on virtual time.
 
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 use std::{fmt, thread};
 
+use futures_channel::oneshot;
 use futures_executor::LocalPool;
 use futures_task::LocalSpawn;
 use softib_proto::device::NodeId;
@@ -31,6 +33,20 @@ pub struct Simulation {
     director: Director,
     tasks: LocalPool,
     seed: u64,
+}
+
+/// The output of a task that [`Simulation::spawn`] started, as a future.
+#[derive(Debug)]
+pub struct Task<T>(oneshot::Receiver<T>);
+
+impl<T> Future for Task<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        Pin::new(&mut self.0)
+            .poll(context)
+            .map(|output| output.expect("the simulation outlives its tasks"))
+    }
 }
 
 /// Moves the world on.
@@ -83,12 +99,12 @@ impl Simulation {
 
     /// Adds a task, which makes progress during every [`run`](Self::run).
     ///
-    /// The returned future gives its output. Dropping that leaves the task running.
-    pub fn spawn<F: Future + 'static>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
-        let (sender, output) = futures_channel::oneshot::channel();
+    /// Awaiting the [`Task`] gives its output. Dropping that leaves the task running.
+    pub fn spawn<F: Future + 'static>(&self, task: F) -> Task<F::Output> {
+        let (sender, output) = oneshot::channel();
         let task = Box::new(async move { drop(sender.send(task.await)) });
         self.tasks.spawner().spawn_local_obj(task.into()).expect("the pool is alive");
-        async { output.await.expect("the simulation was dropped before its task ended") }
+        Task(output)
     }
 
     /// Runs the fabric and all tasks until `main` is done.
@@ -99,7 +115,7 @@ impl Simulation {
     pub fn run<F: Future>(&mut self, main: F) -> F::Output {
         let Self { director, tasks, .. } = self;
         director.stage().is_running = true;
-        let mut main = std::pin::pin!(main);
+        let mut main = pin!(main);
         let (is_woken, waker) = Flag::raised();
         loop {
             if is_woken.take()

@@ -3,10 +3,12 @@
 use softib_wire::Qpn;
 
 use super::{ClientId, Fabric};
-use crate::device::NodeId;
+use crate::device::{NodeId, PortId};
 use crate::event::Event;
 use crate::subnet::Violation;
-use crate::transport::{KeyViolation, QpState, QpSummary};
+use crate::transport::{self, KeyViolation, QpState, QpSummary};
+
+const SEARCHED: usize = 256;
 
 impl Fabric {
     pub(super) fn note_queue_pair(
@@ -23,23 +25,37 @@ impl Fabric {
         };
         let before = entry.queue_pairs.insert(qpn, summary);
         let is_new = before.is_none_or(|before| before.state != summary.state);
-        if is_new
-            && matches!(summary.state, QpState::Rtr | QpState::Rts)
-            && let Some(peer) = self.peer_of(&summary)
+        if !is_new || !matches!(summary.state, QpState::Rtr | QpState::Rts) {
+            return;
+        }
+        let known = before.and_then(|before| self.mismatches(&before)).unwrap_or_default();
+        for event in
+            self.mismatches(&summary).into_iter().flatten().filter(|event| !known.contains(event))
         {
-            let known = before.map(|before| before.mismatches(&peer)).unwrap_or_default();
-            for event in
-                summary.mismatches(&peer).into_iter().filter(|event| !known.contains(event))
-            {
-                self.record(Some(node), Some(client), event);
-            }
+            self.record(Some(node), Some(client), event);
         }
     }
 
-    fn peer_of(&self, summary: &QpSummary) -> Option<QpSummary> {
-        let (from, qpn) = (summary.port.filter(|port| self.subnet.has_port(*port))?, summary.peer?);
-        let to = *self.subnet.forward(from, summary.route.as_ref()?).ok()?.to.first()?;
-        self.clients.get(&self.host_at(to)?.owner(qpn)?)?.queue_pairs.get(&qpn).copied()
+    /// Compares it with the queue pair that it names or, if there is none, with one there that names it.
+    fn mismatches(&self, summary: &QpSummary) -> Option<Vec<transport::Event>> {
+        let (host, qpn) = (self.host_at(self.far_end(summary)?)?, summary.peer?);
+        if let Some(peer) =
+            host.owner(qpn).and_then(|owner| self.clients[&owner].queue_pairs.get(&qpn))
+        {
+            return Some(summary.mismatches(peer));
+        }
+        let candidates =
+            host.clients.iter().flat_map(|client| self.clients[client].queue_pairs.values());
+        let names_it = |other: &&QpSummary| {
+            other.peer == Some(summary.qpn) && self.far_end(other) == summary.port
+        };
+        // A search for every connection would cost a large job dearly, and such mistakes show in small ones.
+        Some(candidates.take(SEARCHED).find(names_it)?.mismatches(summary))
+    }
+
+    fn far_end(&self, summary: &QpSummary) -> Option<PortId> {
+        let from = summary.port.filter(|port| self.subnet.has_port(*port))?;
+        self.subnet.forward(from, summary.route.as_ref()?).ok()?.to.first().copied()
     }
 
     pub(super) fn take_report(&mut self, client: ClientId, node: NodeId, event: Event) {

@@ -118,6 +118,8 @@ impl Process {
             *agreed = agreed.map(|theirs| theirs.min(*ours));
             *ours = agreed.unwrap_or(0);
         }
+        // The passive end's manager learns it only from the REP, which must wait for the queue pair.
+        receive.rq_psn = Some(offer.starting_psn);
         receive.min_rnr_timer = receive.min_rnr_timer.and(Some(RNR_TIMER));
         if let Some(timeout) = setup.options.ack_timeout.map(time_code) {
             send.timeout = send.timeout.and(Some(timeout));

@@ -150,8 +150,15 @@ impl Process {
         }
         self.collect(id);
         self.queue(id).end.get_or_insert(End::HungUp);
-        // A device that has failed has put it there already.
-        let _ = self.modify_queue(id, &QpAttributes::to_state(QpState::Error));
+        let qp = self.queue(id).qp;
+        if self
+            .backend
+            .with(|engine, _| engine.summary(qp))
+            .is_some_and(|qp| qp.state != QpState::Reset)
+        {
+            // A device that has failed has put it there already.
+            let _ = self.modify_queue(id, &QpAttributes::to_state(QpState::Error));
+        }
         self.collect(id);
     }
 
