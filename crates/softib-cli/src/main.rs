@@ -3,8 +3,10 @@
 
 mod capture_file;
 mod decode;
+mod diagnose;
 mod environment;
 mod explain;
+mod fault;
 mod library;
 mod named;
 mod observer;
@@ -42,6 +44,8 @@ enum Command {
     Down(named::DownArgs),
     /// Show a fabric's nodes, ports, listeners, connections, queue pairs and counters
     Status(status::Args),
+    /// Put a fault rule into force on a running fabric
+    Fault(fault::Args),
     /// List the packets of a capture, or decode a pasted dump
     Decode(decode::Args),
     /// Rebuild the connections in a capture, and say what went wrong
@@ -58,6 +62,7 @@ fn main() -> ExitCode {
         Command::Up(args) => named::up(&args),
         Command::Down(args) => named::down(&args),
         Command::Status(args) => status::run(&args),
+        Command::Fault(args) => fault::run(&args),
         Command::Decode(args) => Ok(decode::run(&args)),
         Command::Explain(args) => Ok(explain::run(&args)),
     };

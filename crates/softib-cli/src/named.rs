@@ -55,7 +55,8 @@ pub fn up(args: &UpArgs) -> Result<ExitCode> {
 fn be_the_fabric(args: &UpArgs) -> Result<ExitCode> {
     let signals = Signals::catch(&[Signal::HUP, Signal::INT, Signal::TERM])?;
     raise_descriptor_limit();
-    let mut server = args.fabric.start(Directory::named(&args.name)?, Observers::new()?)?;
+    let observers = Observers::new(&Default::default())?;
+    let mut server = args.fabric.start(Directory::named(&args.name)?, observers)?;
     detach()?;
     server.serve(signals.as_fd(), None)?;
     server.catch_up()?;

@@ -10,6 +10,7 @@ use softib_proto::fabric::Fabric;
 use softib_proto::route::Frame;
 use softib_proto::time::Instant;
 
+use crate::diagnose::{Diagnoser, DiagnosisArgs};
 use crate::recorder::Recorder;
 use crate::say;
 
@@ -27,11 +28,12 @@ enum LogLevel {
 #[derive(Debug)]
 pub struct Observers {
     log: LogLevel,
+    diagnoser: Diagnoser,
     pub recorder: Recorder,
 }
 
 impl Observers {
-    pub fn new() -> Result<Self> {
+    pub fn new(diagnosis: &DiagnosisArgs) -> Result<Self> {
         let log = match env::var_os(LOG_VARIABLE)
             .unwrap_or_default()
             .to_string_lossy()
@@ -43,18 +45,20 @@ impl Observers {
             "debug" => LogLevel::Debug,
             other => bail!("{LOG_VARIABLE} is {other:?}, but must be off, warn or debug"),
         };
-        Ok(Self { log, recorder: Recorder::Off })
+        Ok(Self { log, diagnoser: diagnosis.open()?, recorder: Recorder::Off })
     }
 
     /// Called once, when the fabric has nothing more to say.
-    pub fn finish(&mut self, _command_failed: bool) -> Result<()> {
-        self.recorder.finish()
+    pub fn finish(&mut self, command_failed: bool) -> Result<()> {
+        let reported = self.diagnoser.finish(command_failed && self.log == LogLevel::Off);
+        self.recorder.finish().and(reported)
     }
 }
 
 impl Observer for Observers {
     fn event(&mut self, record: &Record) {
         self.recorder.event(record);
+        self.diagnoser.observe(record);
         let (level, name) = if record.event.is_failure() {
             (LogLevel::Warn, "warn")
         } else {

@@ -15,6 +15,7 @@ use softib_proto::device::{InterfaceAddress, LinkLayer};
 use softib_proto::fabric::{Fabric, Options};
 use softib_proto::topology::{self, Topology};
 
+use crate::fault::Limit;
 use crate::library;
 use crate::observer::Observers;
 use crate::recorder::CaptureArgs;
@@ -66,6 +67,9 @@ pub struct FabricArgs {
     /// Run protocol timers this many times faster
     #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     time_scale: Option<u32>,
+    /// Set a limit of every device, such as max_inline_data=64; repeatable
+    #[arg(long = "limit", value_name = "NAME=NUMBER", value_parser = Limit::parse)]
+    limits: Vec<Limit>,
     /// Poison what the specification leaves undefined, and warn of what works only by luck
     #[arg(long)]
     strict: bool,
@@ -96,7 +100,11 @@ impl FabricArgs {
             ..defaults
         };
         let endpoint = self.udp.as_deref().map(Endpoint::find).transpose()?;
-        let topology = endpoint.as_ref().map_or_else(|| self.topology(), |it| Ok(it.topology()))?;
+        let mut topology =
+            endpoint.as_ref().map_or_else(|| self.topology(), |it| Ok(it.topology()))?;
+        for device in &mut topology.devices {
+            self.limits.iter().try_for_each(|limit| limit.apply(&mut device.limits))?;
+        }
         let fabric = Fabric::new(&topology, options)?;
         library::install(directory.path())?;
         observers.recorder = self.capture.start()?;

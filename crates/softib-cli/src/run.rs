@@ -13,6 +13,7 @@ use softib_host::Watch;
 use softib_host::directory::{Directory, FABRIC_VARIABLE};
 use softib_host::fabric::{Observer, Server};
 
+use crate::diagnose::DiagnosisArgs;
 use crate::observer::Observers;
 use crate::options::{FabricArgs, LiveArgs};
 use crate::supervise::{Background, Ending, Supervisor};
@@ -34,6 +35,8 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     fabric: FabricArgs,
+    #[command(flatten)]
+    diagnosis: DiagnosisArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -48,14 +51,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
             program.display()
         ));
     }
-    let is_inside_a_run = env::var_os(FABRIC_VARIABLE).is_some();
+    let joins_enclosing_run =
+        env::var_os(FABRIC_VARIABLE).is_some() && args.node.is_some() && !args.fabric.is_given();
     let ending = if args.named.is_some() {
         ensure!(
             !args.fabric.is_given(),
             "--fabric joins a running fabric, so options that describe one belong to `softib up`"
         );
-        on_named_fabric(&args, command)?
-    } else if is_inside_a_run && args.node.is_some() && !args.fabric.is_given() {
+        on_running_fabric(&args, command)?
+    } else if joins_enclosing_run && args.diagnosis.is_given() {
+        on_running_fabric(&args, command)?
+    } else if joins_enclosing_run {
         // The enclosing run already supervises us and shows the events.
         join(&args, &mut command)?;
         let error = command.exec();
@@ -68,7 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn on_new_fabric(args: &Args, mut command: Command) -> Result<Ending> {
     let supervisor = Supervisor::new()?;
-    let mut server = args.fabric.start(Directory::private()?, Observers::new()?)?;
+    let mut server = args.fabric.start(Directory::private()?, Observers::new(&args.diagnosis)?)?;
     let (root, name) = server.prepare_node(args.node.as_deref())?;
     environment::enter(&mut command, server.directory(), &root, name.as_deref());
     let ending = supervise(&supervisor, command, &mut server)?;
@@ -77,9 +83,9 @@ fn on_new_fabric(args: &Args, mut command: Command) -> Result<Ending> {
     Ok(ending)
 }
 
-fn on_named_fabric(args: &Args, mut command: Command) -> Result<Ending> {
+fn on_running_fabric(args: &Args, mut command: Command) -> Result<Ending> {
     let supervisor = Supervisor::new()?;
-    let observers = Observers::new()?;
+    let observers = Observers::new(&args.diagnosis)?;
     let watch = join(args, &mut command)?.watch(observers.wants_routine_events())?;
     let mut watcher = Watcher { watch: Some(watch), observers };
     let ending = supervise(&supervisor, command, &mut watcher)?;

@@ -4,5 +4,6 @@
 mod address;
 pub mod capture;
 pub mod decode;
+pub mod diagnosis;
 pub mod explain;
 pub mod text;

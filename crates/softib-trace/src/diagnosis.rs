@@ -1,0 +1,236 @@
+//! Turns a live fabric's failures into a few findings: repeats are folded, and a failed run is summed up.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+
+use serde::Serialize;
+use softib_proto::event::Record;
+
+use crate::text::printable;
+
+/// How many different messages of one pattern are told before the rest are folded.
+const TOLD_PER_PATTERN: usize = 3;
+/// Past this many patterns, failures fold by their kind alone.
+const MAX_PATTERNS: usize = 1000;
+/// A summary has this many of the first patterns, which tend to be the cause, and the last.
+const SUMMARISED: usize = 3;
+
+/// One failure, or the last of several like it. As JSON, it is a line of `--report`.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Finding {
+    /// Seconds on the fabric's clock.
+    pub time: f64,
+    pub node: Option<String>,
+    pub process: Option<String>,
+    pub kind: &'static str,
+    pub message: String,
+    pub advice: Option<String>,
+    /// How many failures it stands for. Each failure is counted in exactly one finding.
+    pub count: u64,
+    /// Whether they are like one that an earlier finding told.
+    pub repeat: bool,
+}
+
+impl Finding {
+    fn new(record: &Record) -> Self {
+        Self {
+            time: record.time.0 as f64 / 1e9,
+            node: record.node.clone(),
+            process: record.process.clone(),
+            kind: record.event.kind(),
+            message: record.event.to_string(),
+            advice: record.event.advice(),
+            count: 1,
+            repeat: false,
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("it holds only strings and finite numbers")
+    }
+
+    /// Who says what, as one line that is safe on a terminal.
+    fn statement(&self) -> String {
+        let place = match (&self.process, &self.node) {
+            (Some(process), Some(node)) => format!("{process} on {node}: "),
+            (Some(place), None) | (None, Some(place)) => format!("{place}: "),
+            (None, None) => String::new(),
+        };
+        printable(&(place + &self.message)).to_string()
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{:.6}] ", self.time)?;
+        if self.repeat {
+            write!(f, "({} more, the last) ", self.count)?;
+        }
+        f.write_str(&self.statement())?;
+        match self.advice.as_ref().filter(|_| !self.repeat) {
+            Some(advice) => write!(f, "\n        fix: {}", printable(advice)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The failures at one node that differ only in their numbers.
+#[derive(Debug)]
+struct Pattern {
+    told: Vec<Finding>,
+    total: u64,
+    /// The latest of those not yet told, with their count.
+    folded: Option<Finding>,
+}
+
+#[derive(Debug, Default)]
+pub struct Diagnosis {
+    /// In the order that they first happened.
+    patterns: Vec<Pattern>,
+    indexes: BTreeMap<(&'static str, Option<String>, String), usize>,
+}
+
+impl Diagnosis {
+    /// Returns what is to be told now: a new failure, or the repeats so far whenever they have grown tenfold.
+    pub fn observe(&mut self, record: &Record) -> Option<Finding> {
+        let mut finding = record.event.is_failure().then(|| Finding::new(record))?;
+        let pattern = self.pattern_of(&finding);
+        pattern.total += 1;
+        let is_told = |told: &Finding| told.message == finding.message;
+        if pattern.told.len() < TOLD_PER_PATTERN && !pattern.told.iter().any(is_told) {
+            pattern.told.push(finding.clone());
+            // The advice was the same the first time.
+            finding.advice = finding.advice.filter(|advice| {
+                pattern.told.len() == 1 || pattern.told[0].advice.as_ref() != Some(advice)
+            });
+            return Some(finding);
+        }
+        let count = 1 + pattern.folded.as_ref().map_or(0, |folded| folded.count);
+        pattern.folded = Some(Finding { count, repeat: true, ..finding });
+        pattern
+            .folded
+            .take_if(|_| pattern.total >= 100 && pattern.total == 10u64.pow(pattern.total.ilog10()))
+    }
+
+    fn pattern_of(&mut self, finding: &Finding) -> &mut Pattern {
+        let mut key = (finding.kind, finding.node.clone(), without_numbers(&finding.message));
+        if self.patterns.len() >= MAX_PATTERNS && !self.indexes.contains_key(&key) {
+            key = (finding.kind, None, String::new());
+        }
+        let index = *self.indexes.entry(key).or_insert(self.patterns.len());
+        if index == self.patterns.len() {
+            self.patterns.push(Pattern { told: Vec::new(), total: 0, folded: None });
+        }
+        &mut self.patterns[index]
+    }
+
+    /// The repeats that have not been told yet, oldest first.
+    pub fn take_folded(&mut self) -> Vec<Finding> {
+        let mut folded: Vec<_> =
+            self.patterns.iter_mut().filter_map(|pattern| pattern.folded.take()).collect();
+        folded.sort_by(|one, other| one.time.total_cmp(&other.time));
+        folded
+    }
+
+    /// A few lines for a command that has failed, unless nothing went wrong on the fabric.
+    pub fn summary(&self) -> Option<String> {
+        let (last, earlier) = self.patterns.split_last()?;
+        let mut text =
+            "the command failed, and the fabric saw this (--explain tells all):".to_owned();
+        for pattern in earlier.iter().take(SUMMARISED).chain([last]) {
+            let first = &pattern.told[0];
+            let times = if pattern.total > 1 {
+                format!(" ({} times)", pattern.total)
+            } else {
+                String::new()
+            };
+            let _ = write!(text, "\n  {}{times}", first.statement());
+            if let Some(advice) = &first.advice {
+                let _ = write!(text, "\n    fix: {}", printable(advice));
+            }
+        }
+        Some(text)
+    }
+}
+
+/// Keeps the words, and drops each that starts with a digit or is part of an address.
+fn without_numbers(message: &str) -> String {
+    let is_number = |word: &str| {
+        let word = word.trim_start_matches(['(', '[']);
+        word.starts_with(|first: char| first.is_ascii_digit()) || word.contains("::")
+    };
+    message
+        .split(' ')
+        .map(|word| if is_number(word) { "#" } else { word })
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use softib_proto::errno::Errno;
+    use softib_proto::event::Event;
+    use softib_proto::time::Instant;
+
+    use super::*;
+
+    fn refusal(verb: &str, reason: &str) -> Record {
+        let event = Event::Verb { verb: verb.into(), errno: Errno::EINVAL, reason: reason.into() };
+        Record {
+            time: Instant(1_500_000),
+            node: Some("a".into()),
+            process: Some("test[1]".into()),
+            event,
+        }
+    }
+
+    #[test]
+    fn repeats_are_folded_and_each_is_counted_once() {
+        let mut diagnosis = Diagnosis::default();
+        let records = (0..1234).map(|size| refusal("ibv_reg_mr", &format!("{size} is too long")));
+        let mut findings: Vec<_> =
+            records.filter_map(|record| diagnosis.observe(&record)).collect();
+        findings.extend(diagnosis.take_folded());
+        assert_eq!(
+            findings.iter().map(|finding| finding.count).collect::<Vec<_>>(),
+            [1, 1, 1, 97, 900, 234]
+        );
+        assert_eq!(
+            findings[5].to_string(),
+            "[0.001500] (234 more, the last) test[1] on a: ibv_reg_mr failed with EINVAL: 1233 is too long"
+        );
+    }
+
+    #[test]
+    fn a_summary_has_the_first_failures_and_the_last() {
+        let mut diagnosis = Diagnosis::default();
+        assert_eq!(diagnosis.summary(), None);
+        for verb in ["a", "a", "b", "c", "d", "e"] {
+            diagnosis.observe(&refusal(verb, "no"));
+        }
+        let summary = diagnosis.summary().unwrap();
+        let verbs: Vec<_> = summary
+            .lines()
+            .skip(1)
+            .map(|line| line.trim_start_matches("  test[1] on a: "))
+            .collect();
+        let expected = ["a", "b", "c", "e"].map(|verb| format!("{verb} failed with EINVAL: no"));
+        assert_eq!(
+            verbs,
+            [&format!("{} (2 times)", expected[0]), &expected[1], &expected[2], &expected[3]]
+        );
+    }
+
+    #[test]
+    fn memory_stays_bounded_and_text_stays_text() {
+        let mut diagnosis = Diagnosis::default();
+        let first = diagnosis.observe(&refusal("verb", "\x1b[2J\n")).unwrap();
+        assert!(
+            !first.to_string().contains(['\x1b', '\n'])
+                && !first.to_json().contains(['\x1b', '\n'])
+        );
+        (0..5000)
+            .for_each(|number| drop(diagnosis.observe(&refusal(&format!("verb{number}"), "no"))));
+        assert_eq!(diagnosis.patterns.len(), MAX_PATTERNS + 1);
+    }
+}
