@@ -18,7 +18,7 @@ use softib_wire::packet::Headers;
 
 use crate::protocol::{Peer, invalid};
 
-/// The record's kind (0 for a packet, an MTU code for a run), a spare byte, and the route's number.
+/// The record's kind (0 for a packet, an MTU code for a run), whether it is part of a stream, and the route's number.
 const TAG: usize = 4;
 const DEFINES_ROUTE: u8 = 0xff;
 const LONGEST_ROUTE: usize = 96;
@@ -29,9 +29,9 @@ pub(crate) struct RouteNumber(u64);
 
 impl RouteNumber {
     #[inline]
-    fn tag(self, kind: u8) -> [u8; TAG] {
+    fn tag(self, kind: u8, is_streaming: bool) -> [u8; TAG] {
         let [low, high, ..] = self.0.to_le_bytes();
-        [kind, 0, low, high]
+        [kind, is_streaming.into(), low, high]
     }
 
     #[inline]
@@ -69,6 +69,8 @@ pub(crate) struct Sender {
     pub peer: Peer,
     pub ring: Producer,
     pub bell: Bell,
+    /// Whether more records are likely to follow at once.
+    pub is_streaming: bool,
     /// Whether the kernel allows direct placement into the receiver, once that has been tried.
     pub is_in_reach: Option<bool>,
     routes: FxHashMap<(PortId, Route), RouteNumber>,
@@ -85,6 +87,7 @@ impl Sender {
             peer,
             ring,
             bell: Bell::new(doorbell),
+            is_streaming: false,
             is_in_reach: None,
             routes: FxHashMap::default(),
             next_route,
@@ -110,7 +113,7 @@ impl Sender {
         let mut buffer = [0; LONGEST_ROUTE];
         let bytes =
             &*postcard::to_slice(&(port, route), &mut buffer).expect("a route fits its buffer");
-        let Ok(()) = self.ring.push(&number.tag(DEFINES_ROUTE), bytes.len(), copying(bytes));
+        let Ok(()) = self.ring.push(&number.tag(DEFINES_ROUTE, false), bytes.len(), copying(bytes));
         self.routes.insert((port, *route), number);
         self.next_route.0 += 1;
         if self.next_route.lap() != number.lap() {
@@ -130,7 +133,10 @@ impl Sender {
         fill: impl FnOnce(Target<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut head = [0; HEAD_CAPACITY];
-        head[..TAG].copy_from_slice(&route.tag(run.map_or(0, Mtu::code)));
+        head[..TAG].copy_from_slice(&route.tag(run.map_or(0, Mtu::code), self.is_streaming));
+        if self.is_streaming {
+            self.ring.prepare_for_more();
+        }
         // Headers that their own opcode does not fit cannot be sent, which to the receiver is a lost packet.
         let Ok(headers_length) = headers.emit(&mut head[TAG..]) else { return Ok(()) };
         self.ring.push(&head[..TAG + headers_length], length, fill)
@@ -168,6 +174,8 @@ pub(crate) struct Receiver {
     pub peer: Peer,
     pub ring: Consumer,
     pub bell: Bell,
+    /// What the sender said with its last record.
+    pub is_streaming: bool,
     routes: Vec<(PortId, Route)>,
 }
 
@@ -177,6 +185,7 @@ impl Receiver {
             peer,
             ring: Consumer::open(ring)?,
             bell: Bell::new(doorbell),
+            is_streaming: false,
             routes: Vec::new(),
         })
     }
@@ -184,14 +193,15 @@ impl Receiver {
     /// Takes one record, and says whether there was one. After an error the lane is useless.
     #[inline]
     pub fn receive(&mut self, handle: impl FnOnce(Arrival<'_>, Source<'_>)) -> io::Result<bool> {
-        let routes = &mut self.routes;
+        let Self { routes, is_streaming, .. } = self;
         let read = |head: &[u8], payload: Source<'_>| {
-            let (&[kind, _, low, high], headers) =
+            let (&[kind, streams, low, high], headers) =
                 head.split_first_chunk().ok_or_else(|| invalid("a record has no tag"))?;
             let number = usize::from(u16::from_le_bytes([low, high]));
             if kind == DEFINES_ROUTE {
                 return learn_route(routes, number, payload);
             }
+            *is_streaming = streams != 0;
             let (port, route) =
                 routes.get(number).ok_or_else(|| invalid("a record names an unknown route"))?;
             let (headers, _) = Headers::parse(headers).map_err(invalid)?;
@@ -301,7 +311,7 @@ mod tests {
     #[test]
     fn a_packet_on_an_unknown_route_is_an_error() {
         let (mut sender, mut receiver) = lane();
-        let Ok(()) = sender.ring.push(&RouteNumber(7).tag(0), 0, copying(&[]));
+        let Ok(()) = sender.ring.push(&RouteNumber(7).tag(0, false), 0, copying(&[]));
         assert_eq!(
             receiver.receive(|_, _| ()).unwrap_err().to_string(),
             "a record names an unknown route"

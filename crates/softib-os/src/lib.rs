@@ -3,6 +3,7 @@
 //! This crate is internal: any release may change it. The `softib` crate is the API to depend on.
 
 pub mod channel;
+pub mod cpu;
 pub mod doorbell;
 pub mod interfaces;
 mod mapping;

@@ -28,8 +28,8 @@ const WANTS_ROOM_AT: usize = 2 * LINE;
 pub(crate) const PLACEMENT_AT: usize = 4 * LINE;
 const RECORDS_AT: usize = PLACEMENT_AT + placement::SIZE;
 const BULK_AT: usize = RECORDS_AT + RECORDS as usize * LINE;
-/// A payload that starts near the end of the bulk area overhangs it, so that none is ever split.
-pub(crate) const SIZE: usize = BULK_AT + BULK_BYTES as usize + MAX_PAYLOAD;
+/// The memory of one ring. A payload that starts near the end of the bulk area overhangs it, so that none is ever split.
+pub const SIZE: usize = BULK_AT + BULK_BYTES as usize + MAX_PAYLOAD;
 
 /// How many records and bulk bytes have passed, both wrapping.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -136,6 +136,14 @@ impl Producer {
         self.memory.word(record_at).store(word, Release);
         self.produced = next;
         Ok(())
+    }
+
+    /// Speeds up a stream of records. For a lone record it would only make the consumer fetch a line again.
+    #[inline]
+    pub fn prepare_for_more(&self) {
+        const AHEAD: u32 = 6;
+        let later = Cursor { records: self.produced.records.wrapping_add(AHEAD), ..self.produced };
+        crate::cpu::prepare_to_write(self.memory.word(later.record_at()).as_ptr().cast());
     }
 
     /// How many records were pushed, wrapping.

@@ -76,6 +76,19 @@ impl Target<'_> {
         unsafe { ptr::copy(source.start, self.start, self.length.min(source.length)) }
     }
 
+    /// Like [`Self::copy_from`], for bytes that another core will read next.
+    #[inline]
+    pub fn hand_over(self, source: Source<'_>) {
+        /// Below this, the fence after an uncached copy costs more than the copy saves.
+        const BULK: usize = 2048;
+        let length = self.length.min(source.length);
+        if length < BULK || self.start.addr().abs_diff(source.start.addr()) < length {
+            return self.copy_from(source);
+        }
+        // SAFETY: each view is valid for `length` bytes, and those do not overlap.
+        unsafe { crate::cpu::copy_uncached(source.start, self.start, length) }
+    }
+
     /// Like [`Self::copy_from`], but the end arrives last: programs spin on it to learn that the rest is there.
     #[inline]
     pub fn place(self, source: Source<'_>) {
@@ -125,6 +138,17 @@ mod tests {
             Target::from(&mut bytes[1..]).place(Source::from(&source[..length]));
             assert_eq!(bytes[1..=length], source[..length]);
             assert!(bytes[0] == 0 && bytes[length + 1..].iter().all(|&byte| byte == 0));
+        }
+    }
+
+    #[test]
+    fn handing_over_copies_at_every_alignment_and_no_byte_more() {
+        let source: Vec<u8> = (0..5000).map(|index| (index % 255 + 1) as u8).collect();
+        for offset in 0..=64 {
+            let mut bytes = vec![0; 5100];
+            Target::from(&mut bytes[offset..]).hand_over(Source::from(&source[..]));
+            assert_eq!(bytes[offset..][..5000], source);
+            assert_eq!(bytes.iter().filter(|&&byte| byte != 0).count(), 5000);
         }
     }
 

@@ -14,6 +14,11 @@ use super::ways::Ways;
 use crate::network::Outbox;
 use crate::tally::{Direction, Tally, Traffic};
 
+/// A program that sends more requests than this without waiting is streaming.
+const STREAM: u64 = 8;
+/// Longer messages take long enough to copy that the receiver's looking costs nothing.
+const LONGEST_STREAMED: u32 = 2048;
+
 #[derive(Debug)]
 pub(super) struct Outlet {
     pub ways: Ways,
@@ -21,6 +26,8 @@ pub(super) struct Outlet {
     pub tally: Tally,
     /// The senders with records that their receivers have not been told of.
     unannounced: Vec<News>,
+    /// The requests sent since the program last polled in vain.
+    pub burst: u64,
     /// Why a way could not be made. Its packets are lost.
     pub failure: Option<io::Error>,
 }
@@ -33,7 +40,7 @@ struct News {
 
 impl Outlet {
     pub fn new(ways: Ways, tally: Tally) -> Self {
-        Self { ways, outbox: None, tally, unannounced: Vec::new(), failure: None }
+        Self { ways, outbox: None, tally, unannounced: Vec::new(), burst: 0, failure: None }
     }
 
     #[inline]
@@ -116,9 +123,12 @@ impl Link for Links<'_> {
             Resolution::Direct { port, .. } => (port, true),
             _ => (to.port, false),
         };
+        let is_request = !headers.bth.opcode.is_response();
+        self.outlet.burst += u64::from(is_request);
+        sender.is_streaming = is_request && self.outlet.burst > STREAM && length < LONGEST_STREAMED;
         sender.name_route(&mut way.route_number, port, to.route);
         sender.send(way.route_number, headers, run, length as usize, |into| {
-            self.memory.gather(payload, into)
+            self.memory.gather_for_peer(payload, into)
         })?;
         if direct {
             let packets = run.map_or(1, |mtu| mtu.packets(length));
@@ -128,7 +138,7 @@ impl Link for Links<'_> {
                 Traffic { packets: packets.into(), bytes: length.into() },
             );
         }
-        self.outlet.note_news(sender_index, !headers.bth.opcode.is_response());
+        self.outlet.note_news(sender_index, is_request);
         Ok(())
     }
 

@@ -117,6 +117,9 @@ impl Machine {
                 }
             })?;
             if !received {
+                if taken != 0 && receiver.is_streaming {
+                    self.pace.let_stream_gather();
+                }
                 return Ok(taken);
             }
             // A stream keeps us awake, and needs no permit.

@@ -70,13 +70,29 @@ impl Memory {
     /// Copies a payload into `into`, which is as long as it.
     #[inline]
     pub fn gather(&self, payload: Payload<'_>, into: Target<'_>) -> Result<(), Fault> {
+        self.gather_by(payload, into, Target::copy_from)
+    }
+
+    /// The same, into a ring.
+    #[inline]
+    pub fn gather_for_peer(&self, payload: Payload<'_>, into: Target<'_>) -> Result<(), Fault> {
+        self.gather_by(payload, into, Target::hand_over)
+    }
+
+    #[inline]
+    fn gather_by<'a>(
+        &self,
+        payload: Payload<'_>,
+        into: Target<'a>,
+        copy: impl Fn(Target<'a>, Source<'_>),
+    ) -> Result<(), Fault> {
         match payload {
             Payload::Bytes(bytes) => into.copy_from(bytes.into()),
             Payload::Spans(spans) => {
                 let mut offset = 0;
                 for &span in spans {
                     let source = self.source(span)?;
-                    into.part(offset, source.len()).ok_or(Fault)?.copy_from(source);
+                    copy(into.part(offset, source.len()).ok_or(Fault)?, source);
                     offset += source.len();
                 }
             }

@@ -225,7 +225,7 @@ impl Adapter {
     #[inline]
     fn run<R>(&self, catch_up: bool, verb: impl FnOnce(&mut Engine, Instant) -> R) -> R {
         let mut machine = self.shared.lock();
-        let now = machine.signs.clock.now();
+        let now = machine.now();
         if catch_up || machine.has_mail() {
             machine.step(now, Batch::All);
         }
@@ -241,13 +241,19 @@ impl Adapter {
     #[inline]
     pub fn poll(&self, harvest: impl FnOnce(&mut Engine) -> usize) -> usize {
         let mut machine = self.shared.lock();
-        if machine.is_network_due() || machine.has_arrivals() || machine.engine.has_transmit() {
-            let now = machine.signs.clock.now();
+        if !machine.pace.is_gathering()
+            && (machine.is_network_due() || machine.has_arrivals() || machine.engine.has_transmit())
+        {
+            let now = machine.now();
             machine.pace.fruitful |= machine.step(now, Batch::Some) != 0;
             machine.hand_over(now);
         }
         let found = harvest(&mut machine.engine);
-        machine.pace.fruitful |= found != 0;
+        if found == 0 {
+            machine.outlet.burst = 0;
+        } else {
+            machine.pace.fruitful = true;
+        }
         let should_yield = machine.count_poll();
         drop(machine);
         if should_yield {

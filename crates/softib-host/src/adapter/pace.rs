@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_os::cpu::ticks;
 use softib_os::doorbell::Attention;
 use softib_proto::time::{Duration, Instant};
 
@@ -16,8 +17,17 @@ const NUDGE_AFTER: Duration = Duration::from_micros(5);
 /// After this long without a packet, whoever we wait for may be waiting for our CPU.
 const YIELD_AFTER: Duration = Duration::from_micros(50);
 
+/// In CPU ticks: how long a reading of the clock serves, since reading it takes as long as sending a packet.
+const CLOCK_LASTS: u64 = 2000;
+/// In CPU ticks: how long to leave a streaming sender alone. Each look takes away the cache line that it is about to
+/// write, and each record taken by itself costs an acknowledgement of its own.
+const GATHERING: u64 = 8000;
+
 #[derive(Debug)]
 pub(super) struct Pace {
+    /// The clock's last reading, and the tick when it was taken.
+    reading: (Instant, u64),
+    gathering_since: Option<u64>,
     pub attention: Attention,
     /// When the progress thread wakes by itself, while it is asleep.
     pub alarm: Option<Instant>,
@@ -34,6 +44,8 @@ pub(super) struct Pace {
 impl Default for Pace {
     fn default() -> Self {
         Self {
+            reading: (Instant::default(), 0),
+            gathering_since: None,
             attention: Attention::Asleep,
             alarm: None,
             calls: 0,
@@ -45,7 +57,29 @@ impl Default for Pace {
     }
 }
 
+impl Pace {
+    pub fn let_stream_gather(&mut self) {
+        self.gathering_since = Some(ticks());
+    }
+
+    /// Whether it is too soon to look at the lanes again.
+    #[inline]
+    pub fn is_gathering(&mut self) -> bool {
+        self.gathering_since.take_if(|since| ticks().wrapping_sub(*since) >= GATHERING);
+        self.gathering_since.is_some()
+    }
+}
+
 impl Machine {
+    #[inline]
+    pub(super) fn now(&mut self) -> Instant {
+        let tick = ticks();
+        if tick.wrapping_sub(self.pace.reading.1) >= CLOCK_LASTS {
+            self.pace.reading = (self.signs.clock.now(), tick);
+        }
+        self.pace.reading.0
+    }
+
     /// The caller must take a step afterwards: peers may have acted on the old value until now.
     pub(super) fn announce(&mut self, attention: Attention) {
         self.pace.attention = attention;
@@ -61,8 +95,7 @@ impl Machine {
     }
 
     fn end_round(&mut self) -> bool {
-        let clock = self.signs.clock;
-        let now = clock.now();
+        let (clock, now) = (self.signs.clock, self.now());
         self.run_timers(now);
         let spinning = clock.real(now - self.pace.round_began) < LONGEST_SPINNING_ROUND;
         self.pace.round_began = now;

@@ -110,13 +110,15 @@ impl Progress {
         let clock = self.shared.signs.clock;
         let mut machine = self.shared.lock();
         if woken == Woken::Mail {
-            machine.read_mail(clock.now());
+            let now = machine.now();
+            machine.read_mail(now);
             self.has_fabric = machine.has_fabric;
             self.socket.take_if(|_| machine.listening.is_none());
         }
         machine.listening.iter_mut().for_each(Listening::rouse);
         if machine.pace.attention == Attention::Polling && woken != Woken::Timer {
-            machine.step_in_background(clock.now(), Batch::All);
+            let now = machine.now();
+            machine.step_in_background(now, Batch::All);
             return Some(TICK);
         }
         // A program that has made no call since we last woke is a passive target, and leaves us its CPU.
@@ -125,7 +127,10 @@ impl Progress {
         let mut last_packet = None;
         machine.announce(Attention::Awake);
         loop {
-            let now = clock.now();
+            while machine.pace.is_gathering() {
+                std::hint::spin_loop();
+            }
+            let now = machine.now();
             machine.run_timers(now);
             let busy = machine.step_in_background(now, Batch::Some) != 0;
             if busy {

@@ -1,0 +1,49 @@
+//! What only some CPUs offer, each with a plain fallback.
+
+/// A cheap counter that advances one to five times a nanosecond. It may jump when the thread changes CPU.
+#[inline]
+pub fn ticks() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has this instruction, and it touches no memory.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    crate::process::monotonic_nanoseconds()
+}
+
+/// Starts to take a cache line from other cores, ahead of a store to it.
+#[inline]
+pub(crate) fn prepare_to_write(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and CPUs that lack this one ignore it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Copies past the caches. Another core reads lines from memory much faster than it takes them from this core.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline]
+pub(crate) unsafe fn copy_uncached(from: *const u8, to: *mut u8, length: usize) {
+    #[cfg(not(target_arch = "x86_64"))]
+    let done = 0;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every offset is below `length`, the stores are aligned, and the fence orders them before later ones.
+    let done = unsafe {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        const LINE: usize = 64;
+        let head = to.align_offset(LINE).min(length);
+        let end = head + (length - head) / LINE * LINE;
+        std::ptr::copy_nonoverlapping(from, to, head);
+        for line in (head..end).step_by(LINE) {
+            for offset in [line, line + 16, line + 32, line + 48] {
+                _mm_stream_si128(to.add(offset).cast(), _mm_loadu_si128(from.add(offset).cast()));
+            }
+        }
+        _mm_sfence();
+        end
+    };
+    // SAFETY: these are the rest of the bytes.
+    unsafe { std::ptr::copy_nonoverlapping(from.add(done), to.add(done), length - done) }
+}
