@@ -4,10 +4,12 @@
 mod capture_file;
 mod decode;
 mod diagnose;
+mod doctor;
 mod environment;
 mod explain;
 mod fault;
 mod library;
+mod manual;
 mod named;
 mod observer;
 mod options;
@@ -20,7 +22,7 @@ mod supervise;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// The exit status when softib itself fails, as with `env` and `timeout`.
 const FAILED: u8 = 125;
@@ -50,6 +52,12 @@ enum Command {
     Decode(decode::Args),
     /// Rebuild the connections in a capture, and say what went wrong
     Explain(explain::Args),
+    /// Say what this machine allows, and how to mend what it does not
+    Doctor,
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
+    /// Print the manual page
+    Man,
 }
 
 fn main() -> ExitCode {
@@ -65,6 +73,9 @@ fn main() -> ExitCode {
         Command::Fault(args) => fault::run(&args),
         Command::Decode(args) => Ok(decode::run(&args)),
         Command::Explain(args) => Ok(explain::run(&args)),
+        Command::Doctor => doctor::run(),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man => manual::man(Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));

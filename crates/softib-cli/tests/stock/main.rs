@@ -9,3 +9,4 @@ mod acceptance;
 mod bytes;
 mod captures;
 mod networks;
+mod survival;

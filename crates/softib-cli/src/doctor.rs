@@ -1,0 +1,156 @@
+//! `softib doctor`: what this machine allows, found out by trying it.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::process::{Command, ExitCode};
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use softib_host::directory::Directory;
+use softib_os::ring::{Consumer, Producer};
+use softib_os::udp::{Numbering, probe_numbering};
+
+use crate::{environment, library};
+
+/// A check says what it found, or else what is wrong and how to mend it.
+struct Check {
+    name: &'static str,
+    /// Whether softib can do nothing without it.
+    is_required: bool,
+    run: fn() -> Result<String>,
+}
+
+const CHECKS: [Check; 7] = [
+    Check { name: "preloading", is_required: true, run: preloading },
+    Check { name: "shared memory", is_required: true, run: shared_memory },
+    Check { name: "/proc", is_required: true, run: proc_files },
+    Check { name: "stock libraries", is_required: false, run: stock_libraries },
+    Check { name: "direct placement", is_required: false, run: direct_placement },
+    Check { name: "UDP offload", is_required: false, run: udp_offload },
+    Check { name: "UDP buffers", is_required: false, run: udp_buffers },
+];
+
+pub fn run() -> Result<ExitCode> {
+    let mut status = ExitCode::SUCCESS;
+    for check in CHECKS {
+        let (verdict, text) = match (check.run)() {
+            Ok(text) => ("ok", text),
+            Err(error) if check.is_required => {
+                status = ExitCode::FAILURE;
+                ("FAILED", format!("{error:#}"))
+            }
+            Err(error) => ("limited", format!("{error:#}")),
+        };
+        writeln!(io::stdout(), "{verdict:<8}{}: {text}", check.name)?;
+    }
+    Ok(status)
+}
+
+/// The dynamic linker complains of a preload that it cannot load, and carries on.
+fn loads(library: impl AsRef<OsStr>) -> Result<bool> {
+    let mut command = Command::new(env::current_exe()?);
+    environment::leave(&mut command);
+    let output = command.arg("--version").env("LD_PRELOAD", library).output()?;
+    Ok(output.status.success() && output.stderr.is_empty())
+}
+
+fn preloading() -> Result<String> {
+    let (directory, parent) = (Directory::private()?, env::temp_dir());
+    library::install(directory.path())?;
+    ensure!(
+        loads(library::path_in(directory.path()))?,
+        "the library does not load from {}; set TMPDIR to another directory",
+        parent.display()
+    );
+    Ok(format!("the library loads from {}", parent.display()))
+}
+
+fn shared_memory() -> Result<String> {
+    Producer::create().context("memfd_create is refused; allow it in the seccomp profile")?;
+    let ring = softib_os::ring::SIZE >> 10;
+    let others = rustix::fs::statvfs("/dev/shm").map_or_else(
+        |_| "there is none, and MPI may want one".to_owned(),
+        |shm| format!("its {} MiB are left to MPI and UCX", shm.f_bavail * shm.f_frsize >> 20),
+    );
+    Ok(format!(
+        "up to {ring} KiB each way for two processes that talk, none in /dev/shm ({others})"
+    ))
+}
+
+fn proc_files() -> Result<String> {
+    let seen = fs::read_link("/proc/self").context("it is not mounted; mount it")?;
+    ensure!(
+        seen.as_os_str() == std::process::id().to_string().as_str(),
+        "it shows another PID namespace; mount it anew"
+    );
+    Ok("mounted".to_owned())
+}
+
+fn stock_libraries() -> Result<String> {
+    let libraries = [
+        ("libibverbs.so.1", "libibverbs1"),
+        ("librdmacm.so.1", "librdmacm1"),
+        ("libibumad.so.3", "libibumad3"),
+    ];
+    let mut packages = Vec::new();
+    for (library, package) in libraries {
+        if !loads(library)? {
+            packages.push(package);
+        }
+    }
+    ensure!(
+        packages.is_empty(),
+        "C programs need more of rdma-core; on Debian or Ubuntu, install {}",
+        packages.join(" ")
+    );
+    Ok("libibverbs, librdmacm and libibumad load".to_owned())
+}
+
+fn setting(name: &str) -> Option<u64> {
+    fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.trim().parse().ok()
+}
+
+fn direct_placement() -> Result<String> {
+    const EFFECT: &str = "so a lone READ or WRITE must wake its target, which is slower";
+    let (producer, file) = Producer::create()?;
+    let consumer = Consumer::open(file)?;
+    consumer.permit(1, Default::default());
+    ensure!(
+        producer.can_reach_consumer(),
+        "process_vm_readv is refused, {EFFECT}; allow it in the seccomp profile"
+    );
+    match setting("kernel.yama.ptrace_scope") {
+        None | Some(0) => Ok("allowed".to_owned()),
+        Some(1) => {
+            Ok("allowed within one `softib run`; Yama refuses it on a fabric from `softib up`"
+                .to_owned())
+        }
+        Some(scope) => bail!("kernel.yama.ptrace_scope is {scope}, {EFFECT}; set it to 1"),
+    }
+}
+
+fn udp_offload() -> Result<String> {
+    match probe_numbering((Ipv4Addr::LOCALHOST, 0).into()) {
+        Numbering::AsAssumed => Ok("--udp can send in batches".to_owned()),
+        Numbering::SinglesOnly => {
+            bail!("--udp sends one packet a call, which is slower; a newer kernel may do better")
+        }
+        Numbering::Unpredictable => {
+            bail!("this kernel's IPv4 identification cannot be foreseen; use --udp with IPv6")
+        }
+        Numbering::Unknown => bail!(
+            "it could not be tried; bring the loopback interface up, and allow socket filters"
+        ),
+    }
+}
+
+fn udp_buffers() -> Result<String> {
+    const AMPLE: u64 = 4 << 20;
+    let limit = setting("net.core.rmem_max").context("net.core.rmem_max cannot be read here")?;
+    ensure!(
+        limit >= AMPLE,
+        "net.core.rmem_max is {limit}, which slows bulk transfers over --udp; set it to {AMPLE}"
+    );
+    Ok(format!("net.core.rmem_max is {limit}"))
+}

@@ -1,0 +1,180 @@
+//! What happens when processes die, stop or are confined, and what a run costs while nothing does.
+
+use std::fs;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::harness::{Process, Shell, eventually, has_root};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const SERVER: &str = "exec stdbuf -oL rping -s -a 127.0.0.1 -p 7471 -V";
+const CLIENT: &str = "exec stdbuf -oL rping -c -a 127.0.0.1 -p 7471 -V";
+
+fn listening(shell: &Shell, line: &str) -> Process {
+    let server = shell.spawn(line);
+    server
+        .wait_until("its listener", || shell.status()["nodes"][0]["listeners"][0]["port"] == 7471);
+    server
+}
+
+fn pinging(shell: &Shell) -> (Process, Process) {
+    let server = listening(shell, SERVER);
+    let client = shell.spawn(&format!("{CLIENT} -v"));
+    client.wait_for_output("rdma-ping-3: ");
+    (server, client)
+}
+
+/// The calls of all the command's threads, by `strace`.
+fn system_calls(shell: &Shell, file: &str) -> u64 {
+    let summary = fs::read_to_string(shell.path(file)).unwrap();
+    summary.lines().last().unwrap().split_whitespace().nth(3).unwrap().parse().unwrap()
+}
+
+fn context_switches(pid: u32) -> Vec<String> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let status =
+        threads.map(|thread| fs::read_to_string(thread.unwrap().path().join("status")).unwrap());
+    status
+        .flat_map(|text| {
+            text.lines()
+                .filter(|line| line.contains("ctxt_switches"))
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        })
+        .collect()
+}
+
+#[test]
+fn a_killed_programs_peer_is_disconnected_and_its_port_is_free() {
+    let shell = Shell::on_fabric("");
+    let (server, client) = pinging(&shell);
+    server.kill();
+    let _successor = listening(&shell, SERVER);
+    client.wait_for_output("DISCONNECT EVENT");
+}
+
+#[test]
+fn two_runs_use_the_same_port_and_never_meet() {
+    let (first, second, empty) = (Shell::on_fabric(""), Shell::on_fabric(""), Shell::on_fabric(""));
+    let servers = [&first, &second].map(|shell| listening(shell, &format!("{SERVER} -C 3")));
+    empty
+        .spawn(&format!("{CLIENT} -C 3"))
+        .wait()
+        .assert_contains("RDMA_CM_EVENT_REJECTED, error 8");
+    for (shell, server) in [first, second].iter().zip(servers) {
+        shell.run(&format!("{CLIENT} -C 3"));
+        server.succeed();
+    }
+}
+
+#[test]
+fn a_stopped_peer_is_waited_for_however_many_timeouts_pass() {
+    // All of rdma_cm's retries take 17 s, and so 17 ms here.
+    let shell = Shell::on_fabric("--time-scale 1000");
+    let (server, client) = pinging(&shell);
+    for _ in 0..5 {
+        server.signal(Signal::STOP);
+        std::thread::sleep(Duration::from_millis(100));
+        let printed = client.stdout().len();
+        server.signal(Signal::CONT);
+        client.wait_until("more pings", || client.stdout().len() > printed + 1000);
+    }
+    assert_eq!(client.stderr(), "");
+}
+
+#[test]
+fn a_killed_fabric_is_a_fatal_device_error_and_no_hang() {
+    let shell = Shell::on_fabric("");
+    let watcher = shell.spawn("exec ibv_asyncwatch");
+    watcher.wait_for_output("async event FD");
+    let (server, client) = pinging(&shell);
+    let holder = shell.fabric().id();
+    let children =
+        fs::read_to_string(format!("/proc/{holder}/task/{holder}/children")).unwrap_or_default();
+    let is_softib = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "softib\n")
+    };
+    let mut candidates =
+        [holder].into_iter().chain(children.split_whitespace().map(|pid| pid.parse().unwrap()));
+    kill_process(Pid::from_raw(candidates.find(is_softib).unwrap() as i32).unwrap(), Signal::KILL)
+        .unwrap();
+    watcher.wait_for_output("IBV_EVENT_DEVICE_FATAL");
+    client.wait().assert_contains("rdma_get_cm_event");
+    server.wait();
+}
+
+#[test]
+fn running_out_of_descriptors_is_an_error_that_names_them() {
+    let shell = Shell::on_fabric("");
+    shell
+        .spawn("ulimit -n 6; ibv_rc_pingpong -p $PORT")
+        .wait()
+        .assert_contains("Too many open files");
+    shell.run("ibv_devinfo");
+}
+
+#[test]
+fn no_network_socket_is_opened() {
+    let shell = Shell::plain();
+    let both = "rping -s -C 3 & until rping -c -a 127.0.0.1 -C 3; do :; done";
+    shell.run(&format!("strace -f -qq -e trace=socket -o sockets softib run -- sh -c '{both}'"));
+    let sockets = fs::read_to_string(shell.path("sockets")).unwrap();
+    assert!(
+        sockets.contains("AF_UNIX")
+            && !sockets.contains("AF_INET")
+            && !sockets.contains("AF_PACKET"),
+        "{sockets}"
+    );
+}
+
+#[test]
+fn an_idle_fabric_and_its_programs_never_wake() {
+    let shell = Shell::on_fabric("");
+    let server = listening(&shell, SERVER);
+    let is_still = || {
+        let count = || [server.id(), shell.fabric().id()].map(context_switches);
+        let before = count();
+        std::thread::sleep(Duration::from_secs(1));
+        count() == before
+    };
+    assert!(eventually(PATIENCE, is_still));
+}
+
+#[test]
+fn a_lone_write_is_placed_directly_and_works_as_well_when_that_is_refused() {
+    let shell = Shell::on_fabric("");
+    shell.compile("refuse_process_vm.c", "cc");
+    crate::bytes::install(&shell);
+    let line = "ib_write_lat -F -s 8 -n 1000 -p $PORT";
+    let traced = "strace -f -qq -c -e trace=process_vm_writev -o calls";
+    shell.pair(line, &format!("{traced} {line} 127.0.0.1"));
+    assert!(system_calls(&shell, "calls") > 0);
+
+    shell.mirrored(&format!("refuse_process_vm {line}"));
+    shell.mirrored("refuse_process_vm ib_read_lat -F -s 8 -n 1000 -p $PORT");
+    shell.run("refuse_process_vm bytecheck rc remote-protection odp").assert_contains("odp: ok");
+}
+
+#[test]
+fn another_user_cannot_join_a_fabric() {
+    if !has_root() {
+        return;
+    }
+    let owner = Shell::on_fabric("");
+    let directory = owner.run("printenv SOFTIB_FABRIC").stdout;
+    // Not even root, whom the directory's mode does not stop.
+    let output = Shell::plain()
+        .privileged()
+        .spawn(&format!("SOFTIB_FABRIC={} softib status", directory.trim()))
+        .wait();
+    output.assert_contains("not this user's private directory");
+    assert_eq!(owner.run("stat -c %a $SOFTIB_FABRIC").stdout, "700\n");
+}
+
+#[test]
+fn survivors_of_a_short_soak_neither_hang_nor_see_wrong_data() {
+    let shell = Shell::plain().within(300);
+    shell.compile("soak", "cc -pthread -lrdmacm -libverbs");
+    shell.run("softib run -- soak 60").assert_contains("60 rounds");
+}
