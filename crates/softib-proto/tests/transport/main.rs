@@ -14,3 +14,4 @@ mod recovery;
 mod seeded;
 mod states;
 mod transfers;
+mod xrc;

@@ -15,11 +15,11 @@ use crate::transport::send_queue::SendQueue;
 use crate::transport::transition::Transition;
 use crate::transport::{
     Capabilities, Engine, Event, Luck, MigrationState, PdId, QpAttributes, QpId, QpInit, QpKind,
-    QpState, QpStatus, Refusal,
+    QpState, QpStatus, Refusal, Sge,
 };
 
 impl Engine {
-    /// Returns the capabilities granted: those asked for, with room for at least one scatter entry.
+    /// Returns the capabilities granted: those asked for, but at least one scatter entry and its 16 bytes inline.
     pub fn create_qp(
         &mut self,
         pd: PdId,
@@ -163,8 +163,11 @@ fn grant(
 ) -> Result<Capabilities, Refusal> {
     let (max_recv_wr, max_recv_sge) =
         if has_receive_queue { (asked.max_recv_wr, asked.max_recv_sge.max(1)) } else { (0, 0) };
-    let granted = Capabilities {
-        max_send_sge: asked.max_send_sge.max(1),
+    let max_send_sge = asked.max_send_sge.max(1);
+    // Adapters offer the room of the scatter entries for inline data, and programs count on that.
+    let spare = max_send_sge.saturating_mul(size_of::<Sge>() as u32).min(limits.max_inline_data);
+    let granted = Capabilities { max_inline_data: asked.max_inline_data.max(spare),
+        max_send_sge,
         max_recv_wr,
         max_recv_sge,
         ..asked

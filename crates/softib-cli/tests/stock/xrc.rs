@@ -1,0 +1,8 @@
+//! XRC across processes.
+
+on_both_links! {
+    a_target_serves_two_processes_and_outlives_its_creator(shell) {
+        shell.compile("xrc_shared.c", "cc -libverbs");
+        shell.run("xrc_shared").assert_contains("the target outlived its creator");
+    }
+}
