@@ -25,7 +25,13 @@ impl Link for Loopback {
         Room::Run(u32::MAX)
     }
 
-    fn send(&mut self, _: &mut Destination<'_>, headers: &Headers, payload: Payload<'_>, _: Option<Mtu>) -> Result<(), Fault> {
+    fn send(
+        &mut self,
+        _: &mut Destination<'_>,
+        headers: &Headers,
+        payload: Payload<'_>,
+        _: Option<Mtu>,
+    ) -> Result<(), Fault> {
         self.0.push_back((*headers, payload.length()));
         Ok(())
     }
@@ -59,15 +65,40 @@ impl Inbound for Uncopied {
 /// Makes a queue pair that is connected to itself.
 fn connect(engine: &mut Engine, pd: PdId, cq: CqId, port: &Port, qpn: Qpn) -> QpId {
     let capabilities = Capabilities { max_send_wr: 64, max_recv_wr: 64, ..Default::default() };
-    let init = QpInit { kind: QpKind::Rc, send_cq: cq, recv_cq: Some(cq), srq: None, capabilities, signal_all: true, context: 0 };
+    let init = QpInit {
+        kind: QpKind::Rc,
+        send_cq: cq,
+        recv_cq: Some(cq),
+        srq: None,
+        capabilities,
+        signal_all: true,
+        context: 0,
+    };
     let (qp, _) = engine.create_qp(pd, qpn, init).unwrap();
     let (to, psn, seven) = (QpAttributes::to_state, Some(Psn::new(0)), Some(7));
     let address = Some(AddressVector { port: 1, dlid: port.lid, ..Default::default() });
-    let path = QpAttributes { address, path_mtu: Some(Mtu::B4096), dest_qpn: Some(qpn), ..to(QpState::Rtr) };
+    let path = QpAttributes {
+        address,
+        path_mtu: Some(Mtu::B4096),
+        dest_qpn: Some(qpn),
+        ..to(QpState::Rtr)
+    };
     for step in [
-        QpAttributes { pkey_index: Some(0), port: Some(1), access: Some(Access::empty()), ..to(QpState::Init) },
+        QpAttributes {
+            pkey_index: Some(0),
+            port: Some(1),
+            access: Some(Access::empty()),
+            ..to(QpState::Init)
+        },
         QpAttributes { rq_psn: psn, max_dest_rd_atomic: seven, min_rnr_timer: seven, ..path },
-        QpAttributes { sq_psn: psn, timeout: seven, retry_count: seven, rnr_retry: seven, max_rd_atomic: seven, ..to(QpState::Rts) },
+        QpAttributes {
+            sq_psn: psn,
+            timeout: seven,
+            retry_count: seven,
+            rnr_retry: seven,
+            max_rd_atomic: seven,
+            ..to(QpState::Rts)
+        },
     ] {
         engine.modify_qp(NOW, qp, &step).unwrap();
     }
@@ -78,13 +109,25 @@ fn connect(engine: &mut Engine, pd: PdId, cq: CqId, port: &Port, qpn: Qpn) -> Qp
 fn measure(count: u32, batch: usize) -> f64 {
     let topology = Topology::single(LinkLayer::InfiniBand, Vec::new());
     let devices = Subnet::new(&topology, Manager::BuiltIn).node(NodeId(0)).devices;
-    let (port, mut engine, mut link) = (devices[0].ports[0].clone(), Engine::new(devices, 0), Loopback::default());
-    let (pd, cq) = (engine.alloc_pd(port.id.device).unwrap(), engine.create_cq(port.id.device, 128, 0).unwrap());
-    let region = Registration { memory: MemoryId(0), offset: 0, iova: 0, length: 8, access: Access::LOCAL_WRITE };
+    let (port, mut engine, mut link) =
+        (devices[0].ports[0].clone(), Engine::new(devices, 0), Loopback::default());
+    let (pd, cq) = (
+        engine.alloc_pd(port.id.device).unwrap(),
+        engine.create_cq(port.id.device, 128, 0).unwrap(),
+    );
+    let region = Registration {
+        memory: MemoryId(0),
+        offset: 0,
+        iova: 0,
+        length: 8,
+        access: Access::LOCAL_WRITE,
+    };
     let sges = [Sge { address: 0, length: 8, key: engine.register(pd, region).unwrap().1.0 }];
-    let qps: Vec<_> = (0..count).map(|index| connect(&mut engine, pd, cq, &port, Qpn::new(2 + index))).collect();
+    let qps: Vec<_> =
+        (0..count).map(|index| connect(&mut engine, pd, cq, &port, Qpn::new(2 + index))).collect();
     let (work, data) = (Work::Send { immediate: None }, Data::Registered(&sges));
-    let send = SendRequest { id: 0, work, data, flags: SendFlags::empty(), target: Target::Connected };
+    let send =
+        SendRequest { id: 0, work, data, flags: SendFlags::empty(), target: Target::Connected };
     let route = &Route { slid: port.lid, dlid: port.lid, ..Route::default() };
     let start = std::time::Instant::now();
     for &qp in qps.iter().cycle().take(MESSAGES / batch) {
@@ -99,7 +142,8 @@ fn measure(count: u32, batch: usize) -> f64 {
                 engine.handle_packet(NOW, arrival, &mut Uncopied, &mut link);
             }
         }
-        (0..2 * batch).for_each(|_| assert_eq!(engine.poll_cq(cq).unwrap().status, Status::Success));
+        (0..2 * batch)
+            .for_each(|_| assert_eq!(engine.poll_cq(cq).unwrap().status, Status::Success));
     }
     start.elapsed().as_nanos() as f64 / MESSAGES as f64
 }
@@ -107,6 +151,8 @@ fn measure(count: u32, batch: usize) -> f64 {
 fn main() {
     for (count, batch) in [(1, 1), (1, 32), (1000, 1), (1000, 32)] {
         let best = (0..15).map(|_| measure(count, batch)).fold(f64::MAX, f64::min);
-        println!("{count:>5} queue pairs, {batch:>2} messages for each ACK: {best:.0} ns a message");
+        println!(
+            "{count:>5} queue pairs, {batch:>2} messages for each ACK: {best:.0} ns a message"
+        );
     }
 }

@@ -44,14 +44,22 @@ impl Scene {
             let Ok(Reply::Domain(domain)) = scene.open(process, 7, (true, false)) else { panic!() };
             let host = &mut scene.processes[process as usize];
             let xrc = Some(XrcSrq { domain, number: Qpn::new(0x1000 + process), cq: host.cq });
-            let srq = host.engine.create_srq(host.pd, SrqInit { max_wr: 2, max_sge: 1, xrc, context: 0 }).unwrap();
-            (0..2).for_each(|id| host.engine.post_srq_recv(srq, id.into(), &[host.sge(id * 5000..(id + 1) * 5000)]).unwrap());
+            let srq = host
+                .engine
+                .create_srq(host.pd, SrqInit { max_wr: 2, max_sge: 1, xrc, context: 0 })
+                .unwrap();
+            (0..2).for_each(|id| {
+                host.engine
+                    .post_srq_recv(srq, id.into(), &[host.sge(id * 5000..(id + 1) * 5000)])
+                    .unwrap()
+            });
             host.engine.watch_target(TARGET, 1);
             scene.domain = domain;
         }
         scene.ask(0, Request::CreateTarget(scene.domain)).unwrap();
         scene.ask(1, Request::OpenTarget(scene.domain, TARGET)).unwrap();
-        for step in steps(&Setup { kind: QpKind::XrcRecv, ..Setup::default() }, 1, scene.sender.qpn) {
+        for step in steps(&Setup { kind: QpKind::XrcRecv, ..Setup::default() }, 1, scene.sender.qpn)
+        {
             scene.ask(0, Request::Modify(TARGET, step.into())).unwrap();
         }
         scene.sender.connect(2, TARGET);
@@ -63,7 +71,12 @@ impl Scene {
         self.domains.handle_request(NOW, ClientId(process), request)
     }
 
-    fn open(&mut self, process: u32, number: u64, (create, exclusive): (bool, bool)) -> Result<Reply, Errno> {
+    fn open(
+        &mut self,
+        process: u32,
+        number: u64,
+        (create, exclusive): (bool, bool),
+    ) -> Result<Reply, Errno> {
         let file = Some(Inode { filesystem: 1, number });
         self.ask(process, Request::OpenDomain { device: PORT.device, file, create, exclusive })
     }
@@ -78,7 +91,9 @@ impl Scene {
         for Datum { route, headers, payload, .. } in self.sender.transmit() {
             self.domains.handle_frame(PORT, Frame { route, headers, payload });
         }
-        self.domains.dispatch(NOW, TARGET, |srq| srq.get().checked_sub(0x1000).filter(|&owner| owner < 2).map(ClientId));
+        self.domains.dispatch(NOW, TARGET, |srq| {
+            srq.get().checked_sub(0x1000).filter(|&owner| owner < 2).map(ClientId)
+        });
     }
 
     fn serve(&mut self) {
@@ -86,14 +101,20 @@ impl Scene {
             match output {
                 Output::Notice(ClientId(process), notice) => {
                     let host = &mut self.processes[process as usize];
-                    host.engine.handle_xrc_notice(notice).into_iter().for_each(|(_, frame)| host.take_in(&datum(frame)));
+                    host.engine
+                        .handle_xrc_notice(notice)
+                        .into_iter()
+                        .for_each(|(_, frame)| host.take_in(&datum(frame)));
                 }
                 Output::Transmit(_, frame) => self.sender.take_in(&datum(frame)),
                 Output::Event(_) => {}
             }
         }
         for process in 0..2 {
-            self.processes[process].transmit().iter().for_each(|answer| self.sender.take_in(answer));
+            self.processes[process]
+                .transmit()
+                .iter()
+                .for_each(|answer| self.sender.take_in(answer));
             if let Some(target) = self.processes[process].engine.poll_xrc_return() {
                 self.ask(process as u32, Request::Return(target)).unwrap();
             }
@@ -120,7 +141,10 @@ fn each_request_reaches_the_process_whose_queue_it_names() {
     assert_eq!(scene.sender.outcomes(), [1, 2, 3, 4].map(|id| (id, Success)));
     for (host, sent) in scene.processes.iter_mut().zip([0..3000, 3000..7500]) {
         let [got] = host.completions()[..] else { panic!() };
-        assert_eq!((got.qpn, host.memory.get(0..got.length as usize)), (TARGET, scene.sender.memory.get(sent)));
+        assert_eq!(
+            (got.qpn, host.memory.get(0..got.length as usize)),
+            (TARGET, scene.sender.memory.get(sent))
+        );
     }
     assert_eq!(scene.sender.memory.get(20_000..25_000), pattern(5000, 2));
     assert_eq!(scene.processes[0].memory.get(30_000..30_008), 3u64.to_ne_bytes());
@@ -132,7 +156,10 @@ fn a_target_outlives_its_creator_and_ends_with_its_last_holder() {
     scene.domains.forget_client(NOW, ClientId(0));
     scene.post(1, 1, SEND, 0..8);
     scene.drive();
-    assert_eq!((scene.sender.outcomes(), scene.processes[1].outcomes()), (vec![(1, Success)], vec![(0, Success)]));
+    assert_eq!(
+        (scene.sender.outcomes(), scene.processes[1].outcomes()),
+        (vec![(1, Success)], vec![(0, Success)])
+    );
     scene.ask(1, Request::CloseTarget(TARGET)).unwrap();
     assert_eq!(scene.ask(1, Request::OpenTarget(scene.domain, TARGET)), Err(Errno::EINVAL));
 }
@@ -141,7 +168,10 @@ fn a_target_outlives_its_creator_and_ends_with_its_last_holder() {
 fn an_unknown_queue_or_another_processs_key_stops_the_target_and_tells_all_holders() {
     for is_unknown in [true, false] {
         let mut scene = Scene::new();
-        let write = Work::Write { to: Remote { key: scene.sender.key, ..scene.processes[0].at(0) }, immediate: None };
+        let write = Work::Write {
+            to: Remote { key: scene.sender.key, ..scene.processes[0].at(0) },
+            immediate: None,
+        };
         scene.post(1, if is_unknown { 9 } else { 1 }, write, 0..8);
         scene.drive();
         let (status, event) = match is_unknown {
@@ -150,7 +180,9 @@ fn an_unknown_queue_or_another_processs_key_stops_the_target_and_tells_all_holde
         };
         assert_eq!(scene.sender.outcomes(), [(1, status)]);
         assert_eq!(scene.processes.each_mut().map(Host::async_events), [[event]; 2]);
-        assert!(matches!(scene.ask(1, Request::Query(TARGET)), Ok(Reply::Target(_, now)) if now.state == QpState::Error));
+        assert!(
+            matches!(scene.ask(1, Request::Query(TARGET)), Ok(Reply::Target(_, now)) if now.state == QpState::Error)
+        );
     }
 }
 
@@ -163,7 +195,9 @@ fn stopping_a_target_gives_back_the_receive_that_it_was_filling() {
         if !is_on_loan {
             scene.serve();
         }
-        scene.ask(0, Request::Modify(TARGET, QpAttributes::to_state(QpState::Reset).into())).unwrap();
+        scene
+            .ask(0, Request::Modify(TARGET, QpAttributes::to_state(QpState::Reset).into()))
+            .unwrap();
         scene.drive();
         assert_eq!(scene.processes[1].outcomes(), [(0, Flushed)]);
     }
@@ -184,7 +218,10 @@ fn a_process_that_dies_holding_the_target_leaves_it_in_error() {
 fn a_domain_is_found_by_its_file_as_the_open_flags_say() {
     let mut scene = Scene::new();
     assert_eq!(scene.open(2, 7, (false, false)), Ok(Reply::Domain(scene.domain)));
-    assert_eq!([scene.open(2, 7, (true, true)), scene.open(2, 8, (false, false))], [Err(Errno::EINVAL), Err(Errno::EAGAIN)]);
+    assert_eq!(
+        [scene.open(2, 7, (true, true)), scene.open(2, 8, (false, false))],
+        [Err(Errno::EINVAL), Err(Errno::EAGAIN)]
+    );
     let Ok(Reply::Domain(other)) = scene.open(2, 8, (true, true)) else { panic!() };
     assert_eq!(scene.ask(2, Request::OpenTarget(other, TARGET)), Err(Errno::EINVAL));
     scene.ask(2, Request::CloseDomain(other)).unwrap();

@@ -166,7 +166,8 @@ fn grant(
     let max_send_sge = asked.max_send_sge.max(1);
     // Adapters offer the room of the scatter entries for inline data, and programs count on that.
     let spare = max_send_sge.saturating_mul(size_of::<Sge>() as u32).min(limits.max_inline_data);
-    let granted = Capabilities { max_inline_data: asked.max_inline_data.max(spare),
+    let granted = Capabilities {
+        max_inline_data: asked.max_inline_data.max(spare),
         max_send_sge,
         max_recv_wr,
         max_recv_sge,
