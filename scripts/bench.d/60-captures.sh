@@ -6,7 +6,7 @@
 capture_of() {
     local file=$BENCH_TMP/$1.pcapng
     [[ -e $file ]] || launcher="softib run --link roce --capture $file --" \
-        perftest_column 4 ib_write_bw -R -N -m 1024 -s 16384 -n $(($1 * 57)) >&2
+        perftest_column 4 ib_write_bw -N -m 1024 -s 16384 -n $(($1 * 60)) >&2
     echo "$file"
 }
 

@@ -183,7 +183,6 @@ impl Directory {
         [from, to]: [Address; 2],
     ) -> Option<usize> {
         let candidates = self.one_way.get_mut(&[to, from])?;
-        while candidates.pop_front_if(|index| self.connections[*index].is_none()).is_some() {}
         let others = || {
             let places = candidates
                 .iter()
@@ -198,6 +197,12 @@ impl Directory {
         let is_nak = response.aeth.is_some_and(|aeth| matches!(aeth.syndrome, Syndrome::Nak(_)));
         let only = || others().next().filter(|_| is_nak && others().nth(1).is_none());
         let (place, _) = by_psn.or_else(only)?;
-        candidates.remove(place)
+        let partner = candidates.remove(place);
+        if let Some(same_way) = self.one_way.get_mut(&[from, to])
+            && let Ok(place) = same_way.binary_search(&own)
+        {
+            same_way.remove(place);
+        }
+        partner
     }
 }

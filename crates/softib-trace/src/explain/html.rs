@@ -10,7 +10,7 @@ use crate::text::{counted, duration, grouped, printable, size};
 
 const MAX_FINDINGS: usize = 200;
 const MAX_DIAGRAMS: usize = 200;
-/// With more connections than this, the diagrams start folded.
+/// The other diagrams start folded.
 const MAX_OPEN: usize = 4;
 const CHART_HEIGHT: f64 = 100.0;
 
@@ -48,8 +48,9 @@ impl Report {
             if !shown.is_empty() {
                 f.write_str("<h2>Connections</h2>\n")?;
             }
+            let open = self.chosen_connections(MAX_OPEN);
             for summary in &shown {
-                summary.write_html(f, shown.len() <= MAX_OPEN)?;
+                summary.write_html(f, open.iter().any(|open| open.id == summary.id))?;
             }
             if let Some(rest) = left_out(self.connections.len(), MAX_DIAGRAMS, "more connection") {
                 writeln!(f, "<p class=faint>{rest}</p>")?;
