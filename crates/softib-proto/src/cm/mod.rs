@@ -17,6 +17,8 @@ mod request;
 mod resolve;
 mod state;
 mod step;
+#[cfg(test)]
+mod tests;
 mod timing;
 
 pub use call::{Call, Compare, Connect, Ece, Listen, Lookup, Offer, Service, Transport};
