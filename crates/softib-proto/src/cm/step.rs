@@ -84,6 +84,10 @@ impl Step<'_> {
         if !matches!(state, ReqRcvd | MraReqSent | SidrReqRcvd) {
             self.leave_backlog();
         }
+        if matches!(state, DreqSent | DreqRcvd | Timewait) {
+            let connection = &mut *self.connection;
+            (connection.lap_state, connection.laps) = Default::default();
+        }
         match state {
             Idle => self.release(),
             Timewait => {

@@ -56,6 +56,7 @@ impl Search {
             Some(false) => return Ok(()),
             None => self.seen.insert(fingerprint, true),
         };
+        if self.seen.len() % 50000 == 0 { eprintln!("{} depth {}", self.seen.len(), self.trace.len()); }
         properties::check(world)?;
         self.completions += usize::from(properties::has_succeeded(world));
         for action in world.actions() {

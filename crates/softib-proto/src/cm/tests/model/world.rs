@@ -186,6 +186,7 @@ impl World {
             }
         }
         side.listen(self.side(index), matches!(action, Action::Call(..)))?;
+        side.tidy();
         while let Some((_, frame)) = side.manager.poll_transmit() {
             next.queues[1 - index].push((digest((&frame.payload, frame.route)), Rc::new(frame)));
         }
@@ -233,6 +234,23 @@ impl World {
 }
 
 impl Side {
+    /// Forgets what can make no further difference, so that more runs meet in one state.
+    fn tidy(&mut self) {
+        self.ids.retain(|&id, memory| {
+            let state = self.manager.connections[&id].state;
+            if matches!(state, State::DreqSent | State::DreqRcvd | State::Timewait) {
+                memory.told.retain(|(name, _)| name.starts_with("Disconnect") || name == "Rejected");
+                memory.proposal = 0;
+            }
+            // No message or timer can reach it, so when it is destroyed does not matter.
+            let is_spent = state == State::Idle && memory.has_connected;
+            if is_spent {
+                self.manager.destroy(NOW, id);
+            }
+            !is_spent
+        });
+    }
+
     /// Takes in the indications of one move from `before`, each of which must be news.
     fn listen(&mut self, before: &Self, is_call: bool) -> Result<(), String> {
         self.manager.shared.events.clear();
