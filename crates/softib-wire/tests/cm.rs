@@ -13,7 +13,10 @@ const GUID: Guid = Guid(0x4142_4344_4546_4748);
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: String = text.split_whitespace().collect();
-    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..][..2], 16).unwrap()).collect()
+    (0..digits.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&digits[at..][..2], 16).unwrap())
+        .collect()
 }
 
 /// Counts up from `first`, so that an area which is misplaced or cut shows.
@@ -24,7 +27,8 @@ fn area<const N: usize>(first: u8) -> Area<N> {
 /// `areas` are the lengths of the additional information and of the private data.
 #[track_caller]
 fn check(message: impl Into<Message>, attribute: &str, fields: &str, areas: (u8, u8)) {
-    let mut expected = hex(&format!("01 07 02 03 0000 0000 0102030405060708 {attribute} 0000 00000000 {fields}"));
+    let mut expected =
+        hex(&format!("01 07 02 03 0000 0000 0102030405060708 {attribute} 0000 00000000 {fields}"));
     expected.extend((0..areas.0).map(|index| 0x80 + index).chain(1..=areas.1));
     let datagram = Datagram::new(0x0102_0304_0506_0708, message);
     assert_eq!(datagram.emit().unwrap().to_vec(), expected);
@@ -104,7 +108,13 @@ fn req() {
 #[test]
 fn mra() {
     let (local_comm_id, remote_comm_id, private_data) = (LOCAL, REMOTE, area(1));
-    let mra = Mra { local_comm_id, remote_comm_id, subject: Subject::OTHER, service_timeout: 0b11001, private_data };
+    let mra = Mra {
+        local_comm_id,
+        remote_comm_id,
+        subject: Subject::OTHER,
+        service_timeout: 0b11001,
+        private_data,
+    };
     check(mra, "0011", "11121314 21222324 80 c8", (0, 222));
 }
 
@@ -142,7 +152,8 @@ fn rep() {
         local_ca_guid: GUID,
         private_data: area(1),
     };
-    let fields = "11121314 21222324 51525354 616263 c1 717273 c2 919293 c3 64 74 9d d0 4142434445464748";
+    let fields =
+        "11121314 21222324 51525354 616263 c1 717273 c2 919293 c3 64 74 9d d0 4142434445464748";
     check(rep, "0013", fields, (0, 196));
 }
 
@@ -155,7 +166,8 @@ fn rtu() {
 #[test]
 fn dreq() {
     let remote_qpn = Qpn::new(0x61_6263);
-    let dreq = Dreq { local_comm_id: LOCAL, remote_comm_id: REMOTE, remote_qpn, private_data: area(1) };
+    let dreq =
+        Dreq { local_comm_id: LOCAL, remote_comm_id: REMOTE, remote_qpn, private_data: area(1) };
     check(dreq, "0015", "11121314 21222324 616263 00", (0, 220));
 }
 
@@ -167,7 +179,12 @@ fn drep() {
 
 #[test]
 fn sidr_req() {
-    let req = SidrReq { request_id: LOCAL, pkey: PKey(0x8765), service_id: SERVICE, private_data: area(1) };
+    let req = SidrReq {
+        request_id: LOCAL,
+        pkey: PKey(0x8765),
+        service_id: SERVICE,
+        private_data: area(1),
+    };
     check(req, "0017", "11121314 8765 0000 3132333435363738", (0, 216));
 }
 
@@ -226,14 +243,18 @@ fn transaction_ids_carry_their_sequence() {
 #[test]
 fn ip_headers() {
     let zeros = "00".repeat(12);
-    let v4 = ("192.0.2.3:4660", "192.0.2.2", format!("00 40 1234 {zeros} c0000203 {zeros} c0000202"));
-    let v6 = ("[fd00::3]:4660", "fd00::2", format!("00 60 1234 fd00 {zeros} 0003 fd00 {zeros} 0002"));
+    let v4 =
+        ("192.0.2.3:4660", "192.0.2.2", format!("00 40 1234 {zeros} c0000203 {zeros} c0000202"));
+    let v6 =
+        ("[fd00::3]:4660", "fd00::2", format!("00 60 1234 fd00 {zeros} 0003 fd00 {zeros} 0002"));
     for (source, destination, bytes) in [v4, v6] {
-        let header = IpHeader { source: source.parse().unwrap(), destination: destination.parse().unwrap() };
+        let header =
+            IpHeader { source: source.parse().unwrap(), destination: destination.parse().unwrap() };
         assert_eq!(header.emit().unwrap().to_vec(), hex(&bytes));
         assert_eq!(IpHeader::parse(&hex(&(bytes + "ab"))), Ok((header, &[0xab][..])));
     }
-    let mixed = IpHeader { source: "[::1]:1".parse().unwrap(), destination: IpAddr::from([1, 2, 3, 4]) };
+    let mixed =
+        IpHeader { source: "[::1]:1".parse().unwrap(), destination: IpAddr::from([1, 2, 3, 4]) };
     assert!(mixed.emit().is_err());
     assert!(matches!(IpHeader::parse(&[0; 36]), Err(Error::Invalid { offset: 1, .. })));
 }
@@ -270,7 +291,8 @@ fn malformed_datagrams_name_the_field() {
 
 #[test]
 fn unknown_codes_survive() {
-    let datagram = Datagram::new(0, Rej { reason: RejectReason(34), subject: Subject(3), ..Rej::default() });
+    let datagram =
+        Datagram::new(0, Rej { reason: RejectReason(34), subject: Subject(3), ..Rej::default() });
     assert_eq!(Datagram::parse(&datagram.emit().unwrap()), Ok(datagram));
     assert_eq!(RejectReason(34).to_string(), "0x22");
 }

@@ -15,6 +15,8 @@ mod node;
 mod resolve;
 mod slots;
 mod status;
+#[cfg(test)]
+mod tests;
 
 pub use address::{Address, IbAddress};
 pub use event::Event;

@@ -23,7 +23,10 @@ fn a_request_can_bring_an_alternate_path() {
     let mut pair = Pair::listening().establish(connect);
     for side in [CLIENT, SERVER] {
         let alternate = pair.attributes(side, QpState::Rtr).alternate.unwrap();
-        assert_eq!((alternate.port, alternate.address.dlid, alternate.timeout), (2, lid(1 - side, 2), 17));
+        assert_eq!(
+            (alternate.port, alternate.address.dlid, alternate.timeout),
+            (2, lid(1 - side, 2), 17)
+        );
         assert_eq!(pair.attributes(side, QpState::Rts).migration, Some(MigrationState::Rearm));
     }
 }
@@ -48,7 +51,8 @@ fn after_a_migration_messages_take_the_loaded_path() {
         pair.call(CLIENT, Call::NotifyMigrated);
         pair.call(CLIENT, DISCONNECT);
         pair.call(SERVER, CONFIRM);
-        let ports: Vec<_> = pair.wire.iter().map(|(from, frame)| arrival_port(1 - from, frame).number).collect();
+        let ports: Vec<_> =
+            pair.wire.iter().map(|(from, frame)| arrival_port(1 - from, frame).number).collect();
         assert_eq!((ports, pair.states()), (vec![1, 1, 2, 1], [State::Timewait; 2]));
     }
 }
@@ -57,7 +61,9 @@ fn after_a_migration_messages_take_the_loaded_path() {
 fn a_refused_path_is_not_loaded() {
     let mut pair = Pair::established();
     pair.call(SERVER, propose(SERVER));
-    let IndicationKind::PathProposed { path, private_data } = pair.last_told(CLIENT) else { panic!() };
+    let IndicationKind::PathProposed { path, private_data } = pair.last_told(CLIENT) else {
+        panic!()
+    };
     assert_eq!((path.dlid, path.mtu, private_data), (Lid(22), Mtu::B2048, &padded(b"other", 168)));
     pair.call(CLIENT, answer(AprStatus::REJECT));
     assert_eq!((alternates(&pair), pair.wait()), ([None; 2], None));
@@ -68,7 +74,10 @@ fn a_path_to_no_port_is_refused_without_asking_the_user() {
     let mut pair = Pair::established();
     let path = Path { dgid: Gid([7; 16]), ..path(CLIENT, 2) };
     pair.call(CLIENT, Call::ProposePath { path, private_data: Vec::new() });
-    assert!(matches!(pair.last_told(CLIENT), IndicationKind::PathAnswered { status: AprStatus::INVALID_GID, .. }));
+    assert!(matches!(
+        pair.last_told(CLIENT),
+        IndicationKind::PathAnswered { status: AprStatus::INVALID_GID, .. }
+    ));
     assert_eq!(pair.told(SERVER), [""; 0]);
 }
 
@@ -92,7 +101,10 @@ fn a_lap_that_times_out_says_so_and_can_be_tried_again() {
     pair.lose = vec![Kind::LAP; 16];
     pair.call(CLIENT, propose(CLIENT));
     pair.run_until_idle();
-    assert_eq!((pair.told(CLIENT), pair.summary(CLIENT).lap_state), (vec!["PathTimedOut".into()], LapState::Idle));
+    assert_eq!(
+        (pair.told(CLIENT), pair.summary(CLIENT).lap_state),
+        (vec!["PathTimedOut".into()], LapState::Idle)
+    );
     pair.call(CLIENT, propose(CLIENT));
     pair.call(SERVER, answer(AprStatus::SUCCESS));
     assert_eq!(alternates(&pair), LOADED);

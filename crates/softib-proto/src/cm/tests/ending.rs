@@ -6,14 +6,24 @@ use super::*;
 fn a_disconnect_passes_through_timewait() {
     let mut pair = Pair::established();
     pair.call(CLIENT, Call::Disconnect { private_data: b"bye".to_vec() });
-    assert_eq!(*pair.last_told(SERVER), IndicationKind::DisconnectRequest { private_data: padded(b"bye", 220) });
+    assert_eq!(
+        *pair.last_told(SERVER),
+        IndicationKind::DisconnectRequest { private_data: padded(b"bye", 220) }
+    );
     pair.call(SERVER, Call::ConfirmDisconnect { private_data: b"ok".to_vec() });
-    assert_eq!(*pair.last_told(CLIENT), IndicationKind::DisconnectReply { private_data: padded(b"ok", 224) });
-    let ids = [0, 1].map(|index| Datagram::parse(&pair.wire[index].1.payload).unwrap().header.transaction_id);
+    assert_eq!(
+        *pair.last_told(CLIENT),
+        IndicationKind::DisconnectReply { private_data: padded(b"ok", 224) }
+    );
+    let ids = [0, 1]
+        .map(|index| Datagram::parse(&pair.wire[index].1.payload).unwrap().header.transaction_id);
     assert_eq!((ids[1], Sequence::of(ids[0])), (ids[0], Sequence::Dreq));
     assert_eq!(pair.states(), [State::Timewait; 2]);
     assert_eq!(pair.run_until_idle(), Duration::from_millis(512));
-    assert_eq!([CLIENT, SERVER].map(|side| pair.last_told(side)), [&IndicationKind::TimewaitExit; 2]);
+    assert_eq!(
+        [CLIENT, SERVER].map(|side| pair.last_told(side)),
+        [&IndicationKind::TimewaitExit; 2]
+    );
     assert_eq!(pair.states(), [State::Idle; 2]);
 }
 
@@ -58,7 +68,11 @@ fn a_disconnect_for_another_queue_pair_is_dropped() {
     let mut pair = Pair::established();
     pair.lose = vec![Kind::DREQ];
     pair.call(CLIENT, DISCONNECT);
-    pair.replay(0, |datagram| if let Message::Dreq(dreq) = &mut datagram.message { dreq.remote_qpn = Qpn::new(9) });
+    pair.replay(0, |datagram| {
+        if let Message::Dreq(dreq) = &mut datagram.message {
+            dreq.remote_qpn = Qpn::new(9)
+        }
+    });
     assert_eq!(pair.states()[SERVER], State::Established);
     assert!(pair.complaints()[0].ends_with("it names QP 0x9, but the connection has 0x200"));
 }
@@ -78,7 +92,9 @@ fn destroying_an_id_in_mid_handshake_rejects_its_peer() {
             pair.call(SERVER, accept(offer(SERVER, 0)));
         }
         pair.destroy(side);
-        assert!(matches!(pair.last_told(1 - side), IndicationKind::Rejected { reason, .. } if *reason == expected));
+        assert!(
+            matches!(pair.last_told(1 - side), IndicationKind::Rejected { reason, .. } if *reason == expected)
+        );
     }
 }
 
@@ -97,7 +113,8 @@ fn a_destroyed_connection_repeats_its_disconnect_and_leaves_nothing() {
 
 #[test]
 fn a_destroyed_xrc_target_says_nothing() {
-    let mut pair = Pair::listening().establish(Connect { transport: Transport::Xrc, ..request(CLIENT) });
+    let mut pair =
+        Pair::listening().establish(Connect { transport: Transport::Xrc, ..request(CLIENT) });
     pair.destroy(SERVER);
     assert_eq!(pair.sent(), []);
 }

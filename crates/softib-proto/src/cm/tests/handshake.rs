@@ -4,11 +4,17 @@ use super::*;
 use crate::transport::Access;
 
 fn reject(private_data: &[u8]) -> Call {
-    Call::Reject { reason: RejectReason::CONSUMER_DEFINED, info: b"why".to_vec(), private_data: private_data.to_vec() }
+    Call::Reject {
+        reason: RejectReason::CONSUMER_DEFINED,
+        info: b"why".to_vec(),
+        private_data: private_data.to_vec(),
+    }
 }
 
 fn rejection(pair: &Pair, side: usize) -> RejectReason {
-    let IndicationKind::Rejected { reason, .. } = pair.last_told(side) else { panic!("{:?}", pair.told(side)) };
+    let IndicationKind::Rejected { reason, .. } = pair.last_told(side) else {
+        panic!("{:?}", pair.told(side))
+    };
     *reason
 }
 
@@ -19,15 +25,24 @@ fn a_handshake_carries_private_data_and_options_both_ways() {
     let asked = Offer { ece, private_data, srq: true, flow_control: true, ..offer(CLIENT, 0) };
     pair.connect(Connect { offer: asked.clone(), ..request(CLIENT) });
     let IndicationKind::Request(incoming) = pair.last_told(SERVER) else { panic!() };
-    assert_eq!((&incoming.offer, incoming.retry_count, incoming.peer_guid), (&asked, 3, Guid(0x100)));
+    assert_eq!(
+        (&incoming.offer, incoming.retry_count, incoming.peer_guid),
+        (&asked, 3, Guid(0x100))
+    );
     assert_eq!(incoming.path, Path { packet_life: 16, ..path(SERVER, 1) });
 
-    let answered = Offer { ece: Ece { options: 5, ..ece }, private_data: vec![2; 196], ..offer(SERVER, 0) };
+    let answered =
+        Offer { ece: Ece { options: 5, ..ece }, private_data: vec![2; 196], ..offer(SERVER, 0) };
     pair.call(SERVER, accept(answered.clone()));
-    assert!(matches!(pair.last_told(CLIENT), IndicationKind::Reply { offer, .. } if *offer == answered));
+    assert!(
+        matches!(pair.last_told(CLIENT), IndicationKind::Reply { offer, .. } if *offer == answered)
+    );
 
     pair.call(CLIENT, Call::ReadyToUse { private_data: b"go".to_vec() });
-    assert_eq!(*pair.last_told(SERVER), IndicationKind::ReadyToUse { private_data: padded(b"go", 224) });
+    assert_eq!(
+        *pair.last_told(SERVER),
+        IndicationKind::ReadyToUse { private_data: padded(b"go", 224) }
+    );
     assert_eq!(pair.sent(), [Kind::REQ, Kind::REP, Kind::RTU]);
     assert_eq!(pair.run_until_idle(), Duration::ZERO);
     assert_eq!(pair.complaints(), [""; 0]);
@@ -41,7 +56,8 @@ fn each_queue_pair_sends_the_psn_that_the_other_chose() {
         let init = pair.attributes(side, QpState::Init);
         let rights = Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC;
         assert_eq!((init.port, init.pkey_index, init.access), (Some(1), Some(1), Some(rights)));
-        let address = crate::route::AddressVector { port: 1, dlid: lid(other, 1), ..Default::default() };
+        let address =
+            crate::route::AddressVector { port: 1, dlid: lid(other, 1), ..Default::default() };
         let rtr = QpAttributes {
             address: Some(address),
             path_mtu: Some(Mtu::B2048),
@@ -70,7 +86,8 @@ fn uc_and_xrc_get_only_the_attributes_that_they_have() {
         let mut pair = Pair::listening().establish(Connect { transport, ..request(CLIENT) });
         assert_eq!(pair.summary(CLIENT).peer_qpn, offer(SERVER, 0).qpn);
         [CLIENT, SERVER].map(|side| {
-            let (rtr, rts) = (pair.attributes(side, QpState::Rtr), pair.attributes(side, QpState::Rts));
+            let (rtr, rts) =
+                (pair.attributes(side, QpState::Rtr), pair.attributes(side, QpState::Rts));
             [rtr.min_rnr_timer, rts.retry_count, rts.timeout].map(|value| value.is_some())
         })
     };
@@ -87,7 +104,10 @@ fn xrc_names_its_target_in_the_end_to_end_context() {
     assert_eq!((req.responder_resources, req.retry_count, req.rnr_retry_count), (0, 0, 0));
     pair.call(SERVER, accept(offer(SERVER, 0)));
     let Message::Rep(rep) = pair.last_message() else { panic!() };
-    assert_eq!((rep.local_qpn.get(), rep.local_eecn, rep.initiator_depth, rep.srq), (0, 0x200, 0, true));
+    assert_eq!(
+        (rep.local_qpn.get(), rep.local_eecn, rep.initiator_depth, rep.srq),
+        (0, 0x200, 0, true)
+    );
 }
 
 #[test]
@@ -116,7 +136,10 @@ fn an_unanswered_request_is_sent_sixteen_times_unchanged() {
     pair.connect(request(CLIENT));
     assert_eq!(pair.run_until_idle(), 16 * Duration::from_millis(4608));
     assert_eq!(pair.wire, vec![pair.wire[0].clone(); 16]);
-    assert_eq!((pair.told(CLIENT), pair.states()[CLIENT]), (vec!["RequestTimedOut".into()], State::Idle));
+    assert_eq!(
+        (pair.told(CLIENT), pair.states()[CLIENT]),
+        (vec!["RequestTimedOut".into()], State::Idle)
+    );
     assert!(pair.complaints()[2].contains("REQ number 3 to fe80::15 (LID 21)"));
     assert!(pair.complaints()[15].contains("sent 16 times in 73.7s"));
 }
@@ -130,7 +153,10 @@ fn a_lost_ready_to_use_is_recovered_by_resending_the_reply() {
     pair.call(CLIENT, Call::ReadyToUse { private_data: b"kept".to_vec() });
     assert_eq!(pair.run_until_idle(), Duration::from_millis(4096));
     assert_eq!(pair.sent(), [Kind::REQ, Kind::REP, Kind::RTU, Kind::REP, Kind::RTU]);
-    assert_eq!(*pair.last_told(SERVER), IndicationKind::ReadyToUse { private_data: padded(b"kept", 224) });
+    assert_eq!(
+        *pair.last_told(SERVER),
+        IndicationKind::ReadyToUse { private_data: padded(b"kept", 224) }
+    );
     assert_eq!(pair.told(CLIENT), ["Reply"]);
 }
 
@@ -144,7 +170,10 @@ fn first_data_stands_for_a_lost_ready_to_use() {
     pair.call(SERVER, Call::NotifyEstablished);
     pair.replay(2, |_| {});
     assert_eq!(pair.try_call(SERVER, Call::NotifyEstablished), Err(Errno::EISCONN));
-    assert_eq!((pair.told(SERVER), pair.wait()), (vec!["Request".into(), "Established".into()], None));
+    assert_eq!(
+        (pair.told(SERVER), pair.wait()),
+        (vec!["Request".into(), "Established".into()], None)
+    );
 }
 
 #[test]
@@ -231,7 +260,11 @@ fn a_request_that_cannot_be_served_is_rejected_with_the_reason() {
         let mut pair = Pair::listening();
         pair.lose = vec![Kind::REQ];
         pair.connect(request(CLIENT));
-        pair.replay(0, |datagram| if let Message::Req(req) = &mut datagram.message { change(req) });
+        pair.replay(0, |datagram| {
+            if let Message::Req(req) = &mut datagram.message {
+                change(req)
+            }
+        });
         assert_eq!((rejection(&pair, CLIENT), pair.told(SERVER)), (reason, vec![]));
     }
 }
@@ -252,9 +285,16 @@ fn a_restarted_client_is_stale_until_its_old_connection_ends() {
     pair.fresh_id(CLIENT);
     pair.connect(request(CLIENT));
     assert_eq!(pair.sent(), [Kind::REQ, Kind::DREQ, Kind::DREP, Kind::REJ]);
-    assert_eq!((rejection(&pair, CLIENT), pair.states()), (RejectReason::STALE_CONN, [State::Timewait; 2]));
+    assert_eq!(
+        (rejection(&pair, CLIENT), pair.states()),
+        (RejectReason::STALE_CONN, [State::Timewait; 2])
+    );
     assert_eq!(pair.told(SERVER), ["DisconnectReply"]);
-    assert!(pair.complaints().iter().any(|text| text.contains("its QP 0x100") && text.contains("with QP 0x200")));
+    assert!(
+        pair.complaints()
+            .iter()
+            .any(|text| text.contains("its QP 0x100") && text.contains("with QP 0x200"))
+    );
     pair.run_until_idle();
     pair.establish(request(CLIENT));
 }
@@ -284,7 +324,9 @@ fn on_roce_a_stranger_can_neither_end_a_connection_nor_redirect_a_reply() {
     }
     assert_eq!((pair.states()[SERVER], pair.told(SERVER)), (State::Established, vec![]));
     assert_eq!(pair.wire[2].1.route.global.unwrap().dgid, Gid([6; 16]));
-    assert!(matches!(pair.last_message(), Message::Rej(rej) if rej.reason == RejectReason::INVALID_GID));
+    assert!(
+        matches!(pair.last_message(), Message::Rej(rej) if rej.reason == RejectReason::INVALID_GID)
+    );
 }
 
 #[test]
@@ -297,11 +339,18 @@ fn peers_make_one_connection_whichever_asks_first() {
             pair.deliver();
         }
         pair.call(1 - first, call(1 - first));
-        assert_eq!(pair.states(), [State::ReqRcvd, State::ReqSent], "the greater GUID stays active");
+        assert_eq!(
+            pair.states(),
+            [State::ReqRcvd, State::ReqSent],
+            "the greater GUID stays active"
+        );
         pair.call(CLIENT, accept(offer(CLIENT, 0)));
         pair.call(SERVER, READY);
         assert_eq!((pair.states(), pair.wait()), ([State::Established; 2], None));
-        assert_eq!([pair.told(CLIENT), pair.told(SERVER)], [vec!["Request", "ReadyToUse"], vec!["Reply"]]);
+        assert_eq!(
+            [pair.told(CLIENT), pair.told(SERVER)],
+            [vec!["Request", "ReadyToUse"], vec!["Reply"]]
+        );
     }
 }
 

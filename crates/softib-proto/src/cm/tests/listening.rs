@@ -8,7 +8,10 @@ fn masked(service_id: u64, mask: u64) -> Listen {
 }
 
 fn comparing(data: &[u8], mask: &[u8]) -> Listen {
-    Listen { compare: Some(Compare { data: data.to_vec(), mask: mask.to_vec() }), ..Listen::new(SERVICE) }
+    Listen {
+        compare: Some(Compare { data: data.to_vec(), mask: mask.to_vec() }),
+        ..Listen::new(SERVICE)
+    }
 }
 
 fn listen(pair: &mut Pair, listen: Listen) -> Result<Id, Errno> {
@@ -19,7 +22,8 @@ fn listen(pair: &mut Pair, listen: Listen) -> Result<Id, Errno> {
 /// The listener that hears a new request.
 fn heard_by(pair: &mut Pair, service_id: u64, private_data: &[u8]) -> Option<Id> {
     pair.fresh_id(CLIENT);
-    let offer = Offer { private_data: private_data.to_vec(), ..offer(CLIENT, pair.ids[CLIENT].0 as u32) };
+    let offer =
+        Offer { private_data: private_data.to_vec(), ..offer(CLIENT, pair.ids[CLIENT].0 as u32) };
     pair.connect(Connect::new(ServiceId(service_id), path(CLIENT, 1), offer));
     pair.told[SERVER].pop_back()?.listener()
 }
@@ -28,14 +32,22 @@ fn heard_by(pair: &mut Pair, service_id: u64, private_data: &[u8]) -> Option<Id>
 fn a_mask_listens_on_a_range() {
     let mut pair = Pair::new();
     let range = listen(&mut pair, masked(0x12ff, !0xff)).ok();
-    assert_eq!([0x1200, 0x1277, 0x1300].map(|id| heard_by(&mut pair, id, b"")), [range, range, None]);
-    assert!(pair.complaints().iter().any(|text| text.ends_with("has listeners on service 0x0000000000001200")));
+    assert_eq!(
+        [0x1200, 0x1277, 0x1300].map(|id| heard_by(&mut pair, id, b"")),
+        [range, range, None]
+    );
+    assert!(
+        pair.complaints()
+            .iter()
+            .any(|text| text.ends_with("has listeners on service 0x0000000000001200"))
+    );
 }
 
 #[test]
 fn private_data_chooses_between_listeners_on_one_service() {
     let mut pair = Pair::new();
-    let [a, b] = [b"a?x", b"b?x"].map(|data| listen(&mut pair, comparing(data, &[0xff, 0, 0xff])).ok());
+    let [a, b] =
+        [b"a?x", b"b?x"].map(|data| listen(&mut pair, comparing(data, &[0xff, 0, 0xff])).ok());
     let heard = [b"a1x", b"b2x", b"a1y"].map(|data| heard_by(&mut pair, SERVICE.0, data));
     assert_eq!(heard, [a, b, None]);
     assert!(a.is_some() && b.is_some());
@@ -62,8 +74,10 @@ fn a_flood_of_requests_fills_the_backlog_and_no_more() {
     pair.lose = vec![Kind::REQ];
     pair.connect(request(CLIENT));
     for index in 1..=1000 {
-        pair.replay(0, |datagram| if let Message::Req(req) = &mut datagram.message {
-            (req.local_comm_id, req.local_qpn) = (CommId(index), Qpn::new(0x1000 + index));
+        pair.replay(0, |datagram| {
+            if let Message::Req(req) = &mut datagram.message {
+                (req.local_comm_id, req.local_qpn) = (CommId(index), Qpn::new(0x1000 + index));
+            }
         });
     }
     assert_eq!((pair.managers[SERVER].connections.len(), pair.told(SERVER).len()), (1 + 8, 8));

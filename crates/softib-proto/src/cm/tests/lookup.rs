@@ -4,7 +4,10 @@ use softib_wire::cm::SidrStatus;
 use super::*;
 
 pub fn look_up(max_retries: u8) -> Call {
-    Call::Lookup(Box::new(Lookup { max_retries, ..Lookup::new(SERVICE, path(CLIENT, 1), b"who".to_vec()) }))
+    Call::Lookup(Box::new(Lookup {
+        max_retries,
+        ..Lookup::new(SERVICE, path(CLIENT, 1), b"who".to_vec())
+    }))
 }
 
 fn status(pair: &Pair) -> SidrStatus {
@@ -18,7 +21,9 @@ fn a_lookup_finds_the_queue_pair_and_its_key() {
     pair.call(CLIENT, look_up(15));
     pair.wait();
     assert_eq!(pair.told(SERVER), ["Lookup"], "a copy of an unanswered request is dropped");
-    assert!(matches!(pair.last_told(SERVER), IndicationKind::Lookup { private_data, .. } if *private_data == padded(b"who", 216)));
+    assert!(
+        matches!(pair.last_told(SERVER), IndicationKind::Lookup { private_data, .. } if *private_data == padded(b"who", 216))
+    );
     let service = Service {
         status: SidrStatus::SUCCESS,
         qpn: Qpn::new(0x77),

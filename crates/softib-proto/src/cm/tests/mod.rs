@@ -145,7 +145,8 @@ struct Pair {
 
 impl Pair {
     fn on(link: LinkLayer) -> Self {
-        let mut managers = [CLIENT, SERVER].map(|side| Manager::new(device(side, link), 0x5000 << side));
+        let mut managers =
+            [CLIENT, SERVER].map(|side| Manager::new(device(side, link), 0x5000 << side));
         Self {
             now: Instant(0),
             ids: managers.each_mut().map(Manager::create),
@@ -224,8 +225,9 @@ impl Pair {
     }
 
     fn deliver(&mut self) {
-        while let Some((from, (_, frame))) =
-            [CLIENT, SERVER].into_iter().find_map(|side| Some((side, self.managers[side].poll_transmit()?)))
+        while let Some((from, (_, frame))) = [CLIENT, SERVER]
+            .into_iter()
+            .find_map(|side| Some((side, self.managers[side].poll_transmit()?)))
         {
             match self.lose.iter().position(|&kind| kind == message_in(&frame).kind()) {
                 Some(index) => drop(self.lose.remove(index)),

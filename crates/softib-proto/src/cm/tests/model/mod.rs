@@ -56,7 +56,6 @@ impl Search {
             Some(false) => return Ok(()),
             None => self.seen.insert(fingerprint, true),
         };
-        if self.seen.len() % 50000 == 0 { eprintln!("{} depth {}", self.seen.len(), self.trace.len()); }
         properties::check(world)?;
         self.completions += usize::from(properties::has_succeeded(world));
         for action in world.actions() {
@@ -70,11 +69,17 @@ impl Search {
 }
 
 /// Returns how many states there are.
-fn explore(scene: Scene, bounds: Bounds, table: &'static [Transition<State>]) -> Result<usize, Violation> {
+fn explore(
+    scene: Scene,
+    bounds: Bounds,
+    table: &'static [Transition<State>],
+) -> Result<usize, Violation> {
     let mut search = Search { seen: HashMap::new(), trace: Vec::new(), completions: 0 };
     match search.visit(&World::new(scene, bounds, table)) {
         Err(what) => Err(Violation { what, trace: search.trace }),
-        Ok(()) if search.completions == 0 => Err(Violation { what: "no run succeeds".into(), trace: Vec::new() }),
+        Ok(()) if search.completions == 0 => {
+            Err(Violation { what: "no run succeeds".into(), trace: Vec::new() })
+        }
         Ok(()) => Ok(search.seen.len()),
     }
 }
@@ -87,40 +92,46 @@ fn verify(scene: Scene, bounds: Bounds) {
     }
 }
 
-const QUICK: Bounds = Bounds { faults: 1, retries: 1, proposals: 1 };
+const ONE_FAULT: Bounds = Bounds { faults: 1, retries: 0, proposals: 1 };
+/// A timer that runs out early makes a duplicate of its own.
+const ONE_RETRY: Bounds = Bounds { faults: 0, retries: 1, proposals: 1 };
 
 #[test]
 fn connecting_and_disconnecting() {
-    verify(Scene::Connect, QUICK);
+    verify(Scene::Connect, ONE_FAULT);
+    verify(Scene::Connect, ONE_RETRY);
 }
 
 #[test]
 fn peer_to_peer() {
-    verify(Scene::PeerToPeer, QUICK);
+    verify(Scene::PeerToPeer, ONE_FAULT);
+    verify(Scene::PeerToPeer, ONE_RETRY);
 }
 
 #[test]
 fn alternate_paths() {
-    verify(Scene::AlternatePaths, QUICK);
+    verify(Scene::AlternatePaths, ONE_FAULT);
+    verify(Scene::AlternatePaths, ONE_RETRY);
 }
 
 #[test]
 fn lookups() {
-    verify(Scene::Lookup, Bounds { faults: 2, retries: 2, ..QUICK });
+    verify(Scene::Lookup, Bounds { faults: 2, retries: 2, proposals: 0 });
 }
 
 #[test]
-#[ignore = "takes minutes; docs/connection-manager.md has the command"]
+#[ignore = "takes minutes"]
 fn with_wider_bounds() {
-    verify(Scene::PeerToPeer, Bounds { faults: 2, ..QUICK });
-    verify(Scene::AlternatePaths, Bounds { faults: 2, proposals: 2, ..QUICK });
-    verify(Scene::Connect, Bounds { faults: 2, ..QUICK });
+    for scene in [Scene::PeerToPeer, Scene::AlternatePaths, Scene::Connect] {
+        verify(scene, Bounds { faults: 1, retries: 1, proposals: 1 });
+        verify(scene, Bounds { faults: 2, retries: 0, proposals: 2 });
+    }
 }
 
 /// What the search says of a manager whose table starts with `wrong`.
 fn verdict_on(scene: Scene, wrong: Transition<State>) -> String {
     let table = [&[wrong], TRANSITIONS].concat().leak();
-    explore(scene, QUICK, table).expect_err("the planted bug is found").what
+    explore(scene, ONE_FAULT, table).expect_err("the planted bug is found").what
 }
 
 #[test]

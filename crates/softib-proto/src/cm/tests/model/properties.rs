@@ -13,7 +13,9 @@ fn established(world: &World, side: usize) -> Option<&Connection> {
 pub fn has_succeeded(world: &World) -> bool {
     match (world.scene, established(world, CLIENT).zip(established(world, SERVER))) {
         (Scene::Lookup, _) => world.side(CLIENT).has_answer,
-        (Scene::AlternatePaths, Some((client, server))) => client.alternate.is_some() && server.alternate.is_some(),
+        (Scene::AlternatePaths, Some((client, server))) => {
+            client.alternate.is_some() && server.alternate.is_some()
+        }
         (_, pair) => pair.is_some(),
     }
 }
@@ -22,14 +24,20 @@ pub fn check(world: &World) -> Result<(), String> {
     for index in [CLIENT, SERVER] {
         let side = world.side(index);
         side.manager.connections.values().try_for_each(|connection| check_timer(connection))?;
-        if side.ids.is_empty() && side.manager.poll_timeout().is_none() && !side.manager.is_empty() {
-            return Err(format!("every ID is destroyed, but this is left: {:?}", side.manager.shared.tables));
+        if side.ids.is_empty() && side.manager.poll_timeout().is_none() && !side.manager.is_empty()
+        {
+            return Err(format!(
+                "every ID is destroyed, but this is left: {:?}",
+                side.manager.shared.tables
+            ));
         }
         // A late copy of the REQ may open another ID, but that one must come to nothing.
         if side.established.len() > 1 {
             return Err("one request makes two connections".into());
         }
-        if established(world, index).is_some_and(|own| !world.side(1 - index).agreed_with.contains(&own.comm_id)) {
+        if established(world, index)
+            .is_some_and(|own| !world.side(1 - index).agreed_with.contains(&own.comm_id))
+        {
             return Err("an ID is established, but its peer never answered it".into());
         }
     }

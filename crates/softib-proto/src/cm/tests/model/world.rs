@@ -38,10 +38,17 @@ pub enum Action {
     Call(usize, Id, Verb),
     Expire(usize, Id),
     /// Any place in the queue but the first overtakes.
-    Deliver { to: usize, place: usize },
+    Deliver {
+        to: usize,
+        place: usize,
+    },
     /// Delivers the first message, and queues it again behind the others.
-    Duplicate { to: usize },
-    Lose { to: usize },
+    Duplicate {
+        to: usize,
+    },
+    Lose {
+        to: usize,
+    },
 }
 
 /// What a user remembers about an ID that it has not destroyed.
@@ -64,6 +71,25 @@ pub struct Side {
     pub has_answer: bool,
 }
 
+/// A message on its way.
+struct Letter {
+    frame: Frame,
+    digest: u64,
+    /// The ID that it is for, unless it can have an effect without one.
+    needs: Option<CommId>,
+}
+
+impl Letter {
+    fn new(frame: Frame) -> Self {
+        let needs = match message_in(&frame) {
+            Message::Req(_) | Message::SidrReq(_) | Message::Dreq(_) => None,
+            Message::Rej(rej) if rej.reason == RejectReason::TIMEOUT => None,
+            message => Some(message.comm_ids().1),
+        };
+        Self { digest: digest((&frame.payload, frame.route)), frame, needs }
+    }
+}
+
 #[derive(Clone)]
 pub struct World {
     pub scene: Scene,
@@ -71,7 +97,7 @@ pub struct World {
     /// With their digests, as most moves change only one side.
     sides: [(u64, Rc<Side>); 2],
     /// The messages on their way to each side.
-    queues: [Vec<(u64, Rc<Frame>)>; 2],
+    queues: [Vec<Rc<Letter>>; 2],
 }
 
 impl World {
@@ -79,9 +105,8 @@ impl World {
         let pair = match scene {
             Scene::Connect | Scene::Lookup => Pair::listening(),
             Scene::PeerToPeer => Pair::new(),
-            Scene::AlternatePaths => {
-                Pair::listening().establish(Connect { max_retries: bounds.retries, ..request(CLIENT) })
-            }
+            Scene::AlternatePaths => Pair::listening()
+                .establish(Connect { max_retries: bounds.retries, ..request(CLIENT) }),
         };
         let sides = [CLIENT, SERVER].map(|side| {
             let (mut manager, summary) = (pair.managers[side].clone(), pair.summary(side));
@@ -107,11 +132,16 @@ impl World {
     }
 
     pub fn is_quiet(&self) -> bool {
-        (0..2).all(|side| self.queues[side].is_empty() && self.side(side).manager.poll_timeout().is_none())
+        (0..2).all(|side| {
+            self.queues[side].is_empty() && self.side(side).manager.poll_timeout().is_none()
+        })
     }
 
     pub fn fingerprint(&self) -> u64 {
-        let queues = self.queues.each_ref().map(|queue| queue.iter().map(|entry| entry.0).collect::<Vec<_>>());
+        let queues = self
+            .queues
+            .each_ref()
+            .map(|queue| queue.iter().map(|letter| letter.digest).collect::<Vec<_>>());
         digest((self.left, self.sides[0].0, self.sides[1].0, queues))
     }
 
@@ -125,9 +155,12 @@ impl World {
                 actions.extend([Action::Lose { to }, Action::Duplicate { to }]);
             }
             let side = self.side(to);
-            actions.extend(side.manager.shared.tables.deadlines.iter().map(|&(_, id)| Action::Expire(to, id)));
+            actions.extend(
+                side.manager.shared.tables.deadlines.iter().map(|&(_, id)| Action::Expire(to, id)),
+            );
             for &id in side.ids.keys() {
-                actions.extend(self.verbs(to, id).into_iter().map(|verb| Action::Call(to, id, verb)));
+                actions
+                    .extend(self.verbs(to, id).into_iter().map(|verb| Action::Call(to, id, verb)));
             }
         }
         actions
@@ -145,13 +178,17 @@ impl World {
             (MraRepSent, _) => vec![Ready, Reject],
             (RepSent | MraRepRcvd, _) => {
                 let mut others = self.side(1 - side).manager.connections.values();
-                let sends_data = others.any(|other| other.state == Established && other.peer.qpn == own.terms.qpn);
+                let sends_data = others
+                    .any(|other| other.state == Established && other.peer.qpn == own.terms.qpn);
                 if sends_data { vec![FirstData, Reject] } else { vec![Reject] }
             }
             (Established, LapState::Rcvd) => vec![AcceptPath, RefusePath, Acknowledge, Disconnect],
             (Established, LapState::MraSent) => vec![AcceptPath, RefusePath, Disconnect],
             (Established, LapState::Uninit | LapState::Idle)
-                if self.scene == Scene::AlternatePaths && self.left.proposals > 0 => vec![Propose, Disconnect],
+                if self.scene == Scene::AlternatePaths && self.left.proposals > 0 =>
+            {
+                vec![Propose, Disconnect]
+            }
             (Established, _) => vec![Disconnect],
             (DreqRcvd, _) => vec![Confirm],
             (SidrReqRcvd, _) => vec![Answer],
@@ -163,34 +200,39 @@ impl World {
 
     pub fn after(&self, action: Action) -> Result<Self, String> {
         let mut next = self.clone();
-        let (index, frame) = match action {
+        let (index, letter) = match action {
             Action::Call(side, ..) | Action::Expire(side, _) => (side, None),
             Action::Deliver { to, place } => (to, Some(next.queues[to].remove(place))),
             Action::Duplicate { to } | Action::Lose { to } => (to, Some(next.queues[to].remove(0))),
         };
         match action {
             Action::Call(.., Verb::Propose) => next.left.proposals -= 1,
-            Action::Deliver { place: 1.., .. } | Action::Duplicate { .. } | Action::Lose { .. } => next.left.faults -= 1,
+            Action::Deliver { place: 1.., .. } | Action::Duplicate { .. } | Action::Lose { .. } => {
+                next.left.faults -= 1
+            }
             _ => {}
         }
         let mut side = self.side(index).clone();
-        match (action, frame) {
+        match (action, letter) {
             (Action::Call(_, id, verb), _) => self.call(&mut side, index, id, verb)?,
             (Action::Expire(_, id), _) => drop(side.manager.step(NOW, id, |step| step.expire())),
             (Action::Lose { .. }, _) | (_, None) => return Ok(next),
-            (_, Some(frame)) => {
-                side.manager.handle_frame(NOW, arrival_port(index, &frame.1), &frame.1);
+            (_, Some(letter)) => {
+                side.manager.handle_frame(NOW, arrival_port(index, &letter.frame), &letter.frame);
                 if let Action::Duplicate { to } = action {
-                    next.queues[to].push(frame);
+                    next.queues[to].push(letter);
                 }
             }
         }
         side.listen(self.side(index), matches!(action, Action::Call(..)))?;
         side.tidy();
         while let Some((_, frame)) = side.manager.poll_transmit() {
-            next.queues[1 - index].push((digest((&frame.payload, frame.route)), Rc::new(frame)));
+            next.queues[1 - index].push(Rc::new(Letter::new(frame)));
         }
         next.sides[index] = (digest(&side), Rc::new(side));
+        for (queue, (_, side)) in next.queues.iter_mut().zip(&next.sides) {
+            queue.retain(|letter| side.may_heed(letter));
+        }
         Ok(next)
     }
 
@@ -202,12 +244,20 @@ impl World {
         let call = match verb {
             Verb::Connect if self.scene == Scene::Lookup => look_up(max_retries),
             Verb::Connect => {
-                let (peer_to_peer, offer) = (self.scene == Scene::PeerToPeer, offer(index, id.0 as u32));
-                Call::Connect(Box::new(Connect { max_retries, peer_to_peer, offer, ..request(index) }))
+                let (peer_to_peer, offer) =
+                    (self.scene == Scene::PeerToPeer, offer(index, id.0 as u32));
+                Call::Connect(Box::new(Connect {
+                    max_retries,
+                    peer_to_peer,
+                    offer,
+                    ..request(index)
+                }))
             }
             Verb::Accept => accept(offer(index, id.0 as u32)),
             Verb::Ready => READY,
-            Verb::Reject => Call::Reject { reason: RejectReason::CONSUMER_DEFINED, info, private_data },
+            Verb::Reject => {
+                Call::Reject { reason: RejectReason::CONSUMER_DEFINED, info, private_data }
+            }
             Verb::Acknowledge => acknowledge(24, false),
             Verb::FirstData => Call::NotifyEstablished,
             Verb::Disconnect => DISCONNECT,
@@ -215,7 +265,10 @@ impl World {
             Verb::Propose => {
                 memory.proposal = number;
                 // The service level tells one proposal from another.
-                Call::ProposePath { path: Path { service_level: number, ..path(index, 2) }, private_data }
+                Call::ProposePath {
+                    path: Path { service_level: number, ..path(index, 2) },
+                    private_data,
+                }
             }
             Verb::AcceptPath => Call::AnswerPath { status: AprStatus::SUCCESS, info, private_data },
             Verb::RefusePath => Call::AnswerPath { status: AprStatus::REJECT, info, private_data },
@@ -234,12 +287,21 @@ impl World {
 }
 
 impl Side {
+    /// A communication ID is never given out again, so a message for one that is gone is dead.
+    fn may_heed(&self, letter: &Letter) -> bool {
+        letter
+            .needs
+            .is_none_or(|comm_id| self.manager.shared.tables.by_comm_id.contains_key(&comm_id))
+    }
+
     /// Forgets what can make no further difference, so that more runs meet in one state.
     fn tidy(&mut self) {
         self.ids.retain(|&id, memory| {
             let state = self.manager.connections[&id].state;
             if matches!(state, State::DreqSent | State::DreqRcvd | State::Timewait) {
-                memory.told.retain(|(name, _)| name.starts_with("Disconnect") || name == "Rejected");
+                memory
+                    .told
+                    .retain(|(name, _)| name.starts_with("Disconnect") || name == "Rejected");
                 memory.proposal = 0;
             }
             // No message or timer can reach it, so when it is destroyed does not matter.
@@ -273,7 +335,9 @@ impl Side {
             told.insert(id);
         }
         for id in self.ids.keys() {
-            let states = |side: &Self| side.manager.connections.get(id).map(|found| (found.state, found.lap_state));
+            let states = |side: &Self| {
+                side.manager.connections.get(id).map(|found| (found.state, found.lap_state))
+            };
             if !is_call && states(self) != states(before) && !told.contains(id) {
                 return Err(format!("an ID reaches {:?} and its user is not told", states(self)));
             }

@@ -1,0 +1,106 @@
+use super::*;
+
+const TCP: PortSpace = PortSpace::TCP;
+
+/// What the second of two binds gets.
+fn second_bind(first: &str, second: &str, setting: Option<Setting>) -> Result<Reply, Errno> {
+    let (mut rig, channel, _) = Rig::pair(LinkLayer::InfiniBand);
+    let [_, result] = [first, second].map(|address| {
+        let id = rig.create(channel, TCP);
+        setting.map(|setting| rig.tell(channel, Request::Set(id, setting)));
+        rig.ask(channel, Request::Bind(id, at(address)))
+    });
+    result
+}
+
+#[test]
+fn binds_clash_as_on_linux() {
+    let (any, any6, done) = ("0.0.0.0:7000", "[::]:7000", Ok(Reply::Done));
+    assert_eq!(second_bind(SERVER, SERVER, None), Err(Errno::EADDRINUSE));
+    assert_eq!(second_bind(any, SERVER, None), Err(Errno::EADDRNOTAVAIL));
+    assert_eq!(second_bind(any6, any, None), Err(Errno::EADDRNOTAVAIL));
+    assert_eq!(second_bind(any6, any, Some(Setting::OwnFamilyOnly(true))), done);
+    assert_eq!(second_bind(SERVER, SERVER, Some(Setting::ReuseAddress(true))), done);
+    assert_eq!(second_bind(SERVER, "127.0.0.1:7000", None), done);
+    assert_eq!(second_bind(SERVER, "127.0.1.2:7001", None), Err(Errno::EADDRNOTAVAIL));
+}
+
+#[test]
+fn a_request_goes_to_the_listener_on_its_address() {
+    let (mut rig, server, client) = Rig::pair(LinkLayer::Roce);
+    rig.listen(server, TCP, at("127.0.0.1:7000"), 0);
+    rig.connect(client, TCP, SERVER, 1);
+    assert_eq!(rig.expect(client, EventType::Rejected).status, 28);
+    rig.assert_said("asked for 127.0.1.1:7000, but nobody listens there; only on 127.0.0.1:7000");
+
+    let other = rig.open(0);
+    rig.listen(other, TCP, at(SERVER), 0);
+    rig.connect(client, TCP, SERVER, 2);
+    rig.expect(other, EventType::ConnectRequest);
+    assert_eq!(rig.next(server), None);
+}
+
+#[test]
+fn an_ipv6_wildcard_takes_ipv4_requests() {
+    let (mut rig, server, client) = Rig::pair(LinkLayer::InfiniBand);
+    rig.listen(server, TCP, at("[::]:7000"), 0);
+    let active = rig.connect(client, TCP, SERVER, 1);
+    let passive = rig.expect(server, EventType::ConnectRequest).id;
+    let (active, passive) = (rig.describe(client, active), rig.describe(server, passive));
+    assert_eq!((passive.source, passive.destination), (Some(at(SERVER)), active.source));
+    assert_eq!((passive.sgid, passive.dgid), (active.dgid, active.sgid));
+}
+
+#[test]
+fn a_closed_port_is_rejected_with_the_ports_that_are_open() {
+    let (mut rig, server, client) = Rig::pair(LinkLayer::InfiniBand);
+    rig.listen(server, TCP, at("0.0.0.0:7001"), 0);
+    rig.listen(server, PortSpace::UDP, at(SERVER), 0);
+    rig.connect(client, TCP, SERVER, 1);
+    assert_eq!(rig.expect(client, EventType::Rejected).status, 8);
+    rig.assert_said(
+        "port 7000, but nobody listens there; softib0 has listeners on port 7001, UDP port 7000",
+    );
+}
+
+#[test]
+fn a_request_beyond_the_backlog_gets_in_when_it_is_repeated() {
+    let (mut rig, server, client) = Rig::pair(LinkLayer::InfiniBand);
+    rig.listen(server, TCP, at(SERVER), 1);
+    rig.connect(client, TCP, SERVER, 1);
+    rig.connect(client, TCP, SERVER, 2);
+    rig.assert_said("the backlog of 127.0.1.1:7000 is full");
+    rig.expect(server, EventType::ConnectRequest);
+    assert_eq!((rig.next(server), rig.next(client)), (None, None));
+    rig.wait();
+    assert!(
+        matches!(rig.expect(server, EventType::ConnectRequest).detail, Detail::Connection(it) if it.qpn.get() == 2)
+    );
+}
+
+#[test]
+fn a_destroyed_listener_takes_its_unread_requests_with_it() {
+    let (mut rig, server, client) = Rig::pair(LinkLayer::InfiniBand);
+    let listener = rig.listen(server, TCP, at(SERVER), 0);
+    rig.connect(client, TCP, SERVER, 1);
+    let second = rig.connect(client, TCP, SERVER, 2);
+    rig.expect(server, EventType::ConnectRequest);
+    assert_eq!(rig.tell(server, Request::Destroy(listener)), Reply::EventsReported(1));
+    assert_eq!(rig.expect(client, EventType::Rejected).id, second);
+    assert_eq!((rig.next(server), rig.next(client)), (None, None));
+}
+
+#[test]
+fn a_listener_migrates_with_its_unread_requests() {
+    let (mut rig, old, client) = Rig::pair(LinkLayer::InfiniBand);
+    let (new, id) = (rig.open(0), rig.listen(old, TCP, at(SERVER), 0));
+    rig.connect(client, TCP, SERVER, 1);
+    assert_eq!(rig.ask(new, Request::Query(id)), Err(Errno::EINVAL));
+    assert_eq!(rig.ask(new, Request::Query(Handle(99))), Err(Errno::ENOENT));
+    rig.tell(new, Request::Migrate { id, from: old.file });
+    assert_eq!(rig.next(old), None);
+    rig.fabric.close_file(rig.now, old.file);
+    let id = rig.expect(new, EventType::ConnectRequest).id;
+    rig.tell(new, Request::Accept { id, uid: 2, parameters: Some(with_qpn(2)) });
+    rig.expect(client, EventType::ConnectResponse);
+}
