@@ -151,7 +151,8 @@ pub unsafe fn create_ex(context: Open, init: &mut ibv_qp_init_attr_ex) -> Result
     if init.qp_type == QpKind::XrcRecv as u32 && mask & XRCD != 0 {
         // SAFETY: the caller's promise.
         let domain = unsafe { Xrcd::from_c("xrcd", init.xrcd) }?;
-        return xrc::create_target(context, domain, init.qp_context);
+        let pd = if mask & PD != 0 { init.pd } else { std::ptr::null() };
+        return xrc::create_target(context, domain, init.qp_context, pd);
     }
     require!(mask & PD != 0, EINVAL, "comp_mask lacks IBV_QP_INIT_ATTR_PD");
     let send_operations = (mask & SEND_OPS_FLAGS != 0).then_some(init.send_ops_flags);

@@ -14,7 +14,7 @@ use super::object::Users;
 use super::qp::{Qp, QpState};
 use super::resource::Resource;
 use super::{Object, Owned, only_known};
-use crate::abi::{ibv_qp, ibv_qp_ex, ibv_qp_open_attr, ibv_xrcd, ibv_xrcd_init_attr};
+use crate::abi::{ibv_pd, ibv_qp, ibv_qp_ex, ibv_qp_open_attr, ibv_xrcd, ibv_xrcd_init_attr};
 use crate::guard::{Result, require};
 
 pub type Xrcd = Object<ibv_xrcd, XrcdState>;
@@ -76,8 +76,14 @@ pub fn address<O>(object: &O) -> u64 {
     std::ptr::from_ref(object).addr() as u64
 }
 
-pub fn create_target(context: Open, domain: &Xrcd, qp_context: usize) -> Result<*const Qp> {
-    handle(context, domain, Request::CreateTarget(domain.id), qp_context)
+/// A target uses no protection domain, but librdmacm reads `pd` back from it.
+pub fn create_target(
+    context: Open,
+    domain: &Xrcd,
+    qp_context: usize,
+    pd: *const ibv_pd,
+) -> Result<*const Qp> {
+    handle(context, domain, Request::CreateTarget(domain.id), qp_context, pd)
 }
 
 /// # Safety
@@ -99,16 +105,29 @@ pub unsafe fn open_target(context: Open, attributes: &ibv_qp_open_attr) -> Resul
     // SAFETY: the caller's promise.
     let domain = unsafe { Xrcd::from_c("xrcd", attributes.xrcd) }?;
     let qp_context = if mask & CONTEXT != 0 { attributes.qp_context } else { 0 };
-    handle(context, domain, Request::OpenTarget(domain.id, Qpn::new(attributes.qp_num)), qp_context)
+    handle(
+        context,
+        domain,
+        Request::OpenTarget(domain.id, Qpn::new(attributes.qp_num)),
+        qp_context,
+        std::ptr::null(),
+    )
 }
 
-fn handle(context: Open, domain: &Xrcd, asking: Request, qp_context: usize) -> Result<*const Qp> {
+fn handle(
+    context: Open,
+    domain: &Xrcd,
+    asking: Request,
+    qp_context: usize,
+    pd: *const ibv_pd,
+) -> Result<*const Qp> {
     context.require_owner("xrcd", domain.c.context)?;
     let (adapter, place) = (domain.adapter()?, Qp::reserve());
     let ((qpn, status), at) = (describe(adapter, asking)?, place.address());
     let qp_base = ibv_qp {
         context: context.as_c(),
         qp_context: qp_context.into(),
+        pd,
         handle: domain.process.own(context.as_c(), Resource::XrcTarget(qpn, at)),
         qp_num: qpn.get(),
         qp_type: QpKind::XrcRecv as u32,
