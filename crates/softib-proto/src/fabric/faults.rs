@@ -36,7 +36,8 @@ impl Fabric {
             }
             known.extend(ports.into_iter().filter(|_| name.contains('/')));
         }
-        known.extend(self.subnet.switches().map(|switch| self.subnet.device(switch).name));
+        let switches = self.subnet.switches().map(|switch| self.subnet.device(switch).name);
+        known.extend(switches.filter(|switch| strsim::jaro(switch, name) > 0.7));
         let right = fault::nearest(name, known.iter().map(String::as_str));
         let cause = format!("the fabric has no node, switch or port `{name}`");
         let mended = Some(rule.renamed(name, right)).filter(|text| {

@@ -66,11 +66,8 @@ impl Process {
         };
         let session = self.session(id);
         session.accepts_paths = options.accepts_paths;
-        session.setup = Some(Box::new(Setup {
-            options: options.clone(),
-            offer: offer.clone(),
-            ready_to_send: None,
-        }));
+        session.ack_timeout = options.ack_timeout.map(time_code);
+        session.setup = Some(Box::new(Setup { offer: offer.clone(), ready_to_send: None }));
         Ok(offer)
     }
 
@@ -121,10 +118,6 @@ impl Process {
         // The passive end's manager learns it only from the REP, which must wait for the queue pair.
         receive.rq_psn = Some(offer.starting_psn);
         receive.min_rnr_timer = receive.min_rnr_timer.and(Some(RNR_TIMER));
-        if let Some(timeout) = setup.options.ack_timeout.map(time_code) {
-            send.timeout = send.timeout.and(Some(timeout));
-            receive.alternate.iter_mut().for_each(|alternate| alternate.timeout = timeout);
-        }
         if !with_alternate {
             (receive.alternate, send.migration) = (None, None);
         }

@@ -6,7 +6,7 @@ use softib_proto::transport::{QpAttributes, QpState};
 use softib_wire::cm::{AprStatus, RejectReason};
 
 use super::{Id, Process};
-use crate::{Error, Options, Result};
+use crate::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Phase {
@@ -30,13 +30,14 @@ pub(super) struct Session {
     /// From the last message of the handshake that carried any.
     pub private_data: Vec<u8>,
     pub accepts_paths: bool,
+    /// The user's own, as a 5-bit time, for every path.
+    pub ack_timeout: Option<u8>,
     /// The answer to our last LAP; `Err` if there was none.
     pub path_answer: Option<std::result::Result<AprStatus, ()>>,
     pub migrations: u32,
 }
 
 pub(super) struct Setup {
-    pub options: Options,
     pub offer: cm::Offer,
     /// Held back until the peer is known to be ready.
     pub ready_to_send: Option<QpAttributes>,
@@ -50,6 +51,7 @@ impl Session {
             setup: None,
             private_data: Vec::new(),
             accepts_paths: true,
+            ack_timeout: None,
             path_answer: None,
             migrations: 0,
         }
@@ -210,11 +212,17 @@ impl Process {
     }
 
     pub(super) fn attributes(&mut self, id: Id, state: QpState) -> Result<QpAttributes> {
-        let handle = self.session(id).handle;
-        match self.ask_cm(cm::Request::QpAttributes(handle, state))? {
-            cm::Reply::QpAttributes(attributes) => Ok(*attributes),
-            _ => Err(Errno::EPROTO.into()),
+        let Session { handle, ack_timeout, .. } = *self.session(id);
+        let cm::Reply::QpAttributes(mut attributes) =
+            self.ask_cm(cm::Request::QpAttributes(handle, state))?
+        else {
+            return Err(Errno::EPROTO.into());
+        };
+        if let Some(timeout) = ack_timeout {
+            attributes.timeout = attributes.timeout.and(Some(timeout));
+            attributes.alternate.iter_mut().for_each(|alternate| alternate.timeout = timeout);
         }
+        Ok(*attributes)
     }
 
     pub fn reject(&mut self, id: Id, private_data: &[u8]) -> Result<()> {
