@@ -8,7 +8,7 @@ use softib_os::channel::Wait;
 use softib_os::doorbell::Doorbell;
 use softib_proto::fabric::{AdapterFaults, Notice};
 use softib_proto::route::Frame;
-use softib_proto::time::{Duration, Instant};
+use softib_proto::time::Instant;
 use softib_proto::transport::{Arrival, xrc};
 
 use super::machine::{Batch, Machine};
@@ -79,11 +79,7 @@ impl Machine {
     }
 
     fn apply_faults(&mut self, faults: AdapterFaults) {
-        self.engine.set_strict(faults.strict);
-        let (by, jitter) = faults
-            .completion_delay
-            .map_or((Duration::ZERO, Duration::ZERO), |delay| (delay.by, delay.jitter));
-        self.engine.delay_completions(by, jitter);
+        faults.apply_to(&mut self.engine);
         self.signs.has_failing_verbs.store(!faults.verbs.is_empty(), Relaxed);
         *unpoisoned(self.signs.failing_verbs.lock()) = faults.verbs;
     }

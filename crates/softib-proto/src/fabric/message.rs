@@ -126,9 +126,7 @@ impl AdapterFaults {
     /// Gives the engine its share.
     pub fn apply_to(&self, engine: &mut Engine) {
         engine.set_strict(self.strict);
-        let (by, jitter) =
-            self.completion_delay.map(|delay| (delay.by, delay.jitter)).unwrap_or_default();
-        engine.delay_completions(by, jitter);
+        engine.delay_completions(self.completion_delay);
     }
 }
 

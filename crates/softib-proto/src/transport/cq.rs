@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 
+use rand_chacha::ChaCha8Rng;
+
 use super::resources::Resources;
 use super::schedule::{NEVER, Timer};
 use super::{
     AsyncKind, Completion, CompletionKind, CqId, Element, Event, Notification, QpId, SrqId, Status,
 };
 use crate::device::DeviceId;
+use crate::fabric::CompletionDelay;
 use crate::time::{Duration, Instant};
-use rand::RngExt;
 
 /// What strict mode puts where the specification leaves bytes undefined.
 pub(super) const POISON: u8 = 0xa5;
@@ -72,9 +74,7 @@ impl Cq {
 /// Completions that a fault rule holds back. They stay in order.
 #[derive(Debug, Default)]
 pub(super) struct Delay {
-    pub by: Duration,
-    pub jitter: Duration,
-    pub is_active: bool,
+    pub rule: Option<Box<(CompletionDelay, ChaCha8Rng)>>,
     pub held: VecDeque<(Instant, CqId, Entry)>,
 }
 
@@ -88,7 +88,7 @@ impl Resources {
                 poison(&mut entry.completion);
             }
         }
-        if self.delay.is_active || !self.delay.held.is_empty() {
+        if self.delay.rule.is_some() || !self.delay.held.is_empty() {
             self.hold(cq, entry);
         } else {
             self.deliver(cq, entry);
@@ -128,9 +128,16 @@ impl Resources {
 
     #[cold]
     fn hold(&mut self, cq: CqId, entry: Entry) {
-        let jitter = self.delay.jitter.mul_f64(self.random.random());
-        let at = self.now + self.delay.by.saturating_add(jitter);
+        let by = self
+            .delay
+            .rule
+            .as_deref_mut()
+            .map_or(Duration::ZERO, |(rule, random)| rule.sample(random));
+        let at = self.now + by;
         if self.delay.held.is_empty() {
+            if by.is_zero() {
+                return self.deliver(cq, entry);
+            }
             self.timers.set(at, Timer::DelayedCompletions);
         }
         self.delay.held.push_back((at, cq, entry));

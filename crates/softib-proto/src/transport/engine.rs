@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 use softib_wire::{Gid, Lid, Qpn};
@@ -15,7 +17,8 @@ use super::{
     QpState,
 };
 use crate::device::{Device, DeviceId};
-use crate::time::{Duration, Instant};
+use crate::fabric::CompletionDelay;
+use crate::time::Instant;
 
 /// One program's share of its node's adapters.
 #[derive(Debug)]
@@ -44,11 +47,12 @@ impl Engine {
         self.resources.is_strict = is_strict;
     }
 
-    /// Holds each completion back for `by` and a random part of `jitter`.
-    pub fn delay_completions(&mut self, by: Duration, jitter: Duration) {
-        let delay = &mut self.resources.delay;
-        (delay.by, delay.jitter) = (by, jitter.min(Duration::from_nanos(u64::MAX)));
-        delay.is_active = !(by.is_zero() && jitter.is_zero());
+    /// Holds completions back as `rule` says. The same rule makes the same choices in every engine.
+    pub fn delay_completions(&mut self, rule: Option<CompletionDelay>) {
+        let current = &mut self.resources.delay.rule;
+        if current.as_ref().map(|current| current.0) != rule {
+            *current = rule.map(|rule| Box::new((rule, ChaCha8Rng::seed_from_u64(rule.seed))));
+        }
     }
 
     /// Ends every device: all work is flushed, and nothing new can be made.

@@ -1,6 +1,7 @@
 //! Work queues, shared receive queues and completion queues.
 
 use softib_proto::errno::Errno;
+use softib_proto::fabric::CompletionDelay;
 use softib_proto::time::Instant;
 use softib_proto::transport::Status::*;
 use softib_proto::transport::*;
@@ -179,7 +180,9 @@ fn a_cq_resizes_around_its_entries_and_an_overrun_stops_its_queue_pairs() {
 #[test]
 fn delayed_completions_keep_their_order_and_their_timestamps() {
     let mut pair = Pair::connected(Setup::default());
-    pair.a.engine.delay_completions(ms(10), ms(5));
+    let delay =
+        CompletionDelay { by: ms(10), jitter: ms(5), parts_per_million: 1_000_000, seed: 0 };
+    pair.a.engine.delay_completions(Some(delay));
     for id in 0..4 {
         pair.a.post(id, Work::Read { from: pair.b.at(0) }, 0..8);
         pair.wait(ms(1));
