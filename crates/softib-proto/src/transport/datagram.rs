@@ -16,7 +16,7 @@ use super::{
     Inbound, Link, Room, SendFlags, Target, Violation, Work,
 };
 use crate::device::LinkLayer;
-use crate::route::GlobalRoute;
+use crate::route::{GlobalRoute, Route};
 
 /// Every receive begins with room for a GRH, whether or not one came.
 const GRH_AREA: usize = 40;
@@ -120,12 +120,24 @@ pub(super) fn receive(
         source_qpn: deth.source_qp,
         pkey_index: connection.attributes.pkey_index.unwrap_or(0),
         slid: route.slid,
-        service_level: route.service_level,
+        service_level: reported_level(route, link_layer),
         dlid_path_bits: if route.is_multicast() { 0 } else { dlid_path_bits },
         ..Completion::default()
     };
     receiver.complete(connection, resources, completion, headers.bth.solicited);
     Ok(())
+}
+
+/// RoCE has no service level on the wire. ConnectX adapters use the field to say which IP header
+/// came (IBTA A17.4.5.1 asks for such a flag), and programs have come to rely on that.
+fn reported_level(route: &Route, link_layer: LinkLayer) -> u8 {
+    const UDP_OVER_IPV6: u8 = 0b1001;
+    const UDP_OVER_IPV4: u8 = 0b1010;
+    match (link_layer, route.global) {
+        (LinkLayer::Roce, Some(global)) if global.dgid.to_ip().is_ipv4() => UDP_OVER_IPV4,
+        (LinkLayer::Roce, _) => UDP_OVER_IPV6,
+        (LinkLayer::InfiniBand, _) => route.service_level,
+    }
 }
 
 /// Puts the GRH or IP header at the end of `area`. An IPv4 header leaves the first half undefined.
