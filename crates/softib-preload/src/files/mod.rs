@@ -5,6 +5,7 @@
 //! file and its mode tells its kind, so `dup`, `fork`, `poll` and `close` need no hooks.
 
 mod rdma_cm;
+mod turns;
 mod umad;
 
 use std::ffi::{c_int, c_void};
@@ -19,6 +20,7 @@ use rustix::pipe::PipeFlags;
 use softib_proto::errno::Errno;
 use softib_proto::fabric::{FileId, FileKind, Reply, Request};
 
+pub use self::turns::Turns;
 use crate::{guard, hooks, process};
 
 /// The name of a file in `/dev/infiniband`. Ports are counted across the node's devices.
@@ -167,7 +169,11 @@ impl File {
     /// Repeats `attempt` while it gives `EAGAIN`, waiting in between as a read of the file would.
     fn blocking<T>(self, mut attempt: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
         loop {
-            match contained(&mut attempt) {
+            let in_turn = || {
+                let _turn = process::current()?.turns.wait();
+                attempt()
+            };
+            match contained(in_turn) {
                 Err(Errno::EAGAIN) => {}
                 result => return result,
             }

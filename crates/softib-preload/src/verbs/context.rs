@@ -234,6 +234,9 @@ fn extended_attributes(device: &device::Device) -> ibv_device_attr_ex {
     const SEND_AND_RECEIVE: u32 = 1 | 1 << 1 | 1 << 5;
     const WRITE: u32 = 1 << 2;
     const EVERY_OPERATION: u32 = 0xff;
+    // The kernel's numbering, which programs get unchanged.
+    const FLUSH_GLOBAL: u64 = 1 << 38;
+    const ATOMIC_WRITE: u64 = 1 << 40;
     const KILOHERTZ_FOR_NANOSECONDS: u64 = 1_000_000;
     ibv_device_attr_ex {
         orig_attr: attributes(device),
@@ -244,7 +247,7 @@ fn extended_attributes(device: &device::Device) -> ibv_device_attr_ex {
         xrc_odp_caps: EVERY_OPERATION,
         completion_timestamp_mask: u64::MAX,
         hca_core_clock: KILOHERTZ_FOR_NANOSECONDS,
-        device_cap_flags_ex: capability::OURS.into(),
+        device_cap_flags_ex: u64::from(capability::OURS) | FLUSH_GLOBAL | ATOMIC_WRITE,
         max_dm_size: device.limits.max_dm_size,
         phys_port_cnt_ex: device.ports.len() as u32,
         ..Default::default()

@@ -1,0 +1,35 @@
+//! Serves threads in the order in which they came.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Condvar, Mutex, PoisonError};
+
+/// In a kernel a command takes effect almost as it is called. Ours first waits for the connection to
+/// the fabric, and a plain lock would let later ones overtake it: a thread that has just seen an event
+/// with `poll` would then lose it to another's `rdma_destroy_id`, and wait for ever.
+#[derive(Default)]
+pub struct Turns {
+    next: AtomicU64,
+    serving: Mutex<u64>,
+    moved_on: Condvar,
+}
+
+pub struct Turn<'a>(&'a Turns);
+
+impl Turns {
+    pub fn wait(&self) -> Turn<'_> {
+        let ours = self.next.fetch_add(1, Ordering::Relaxed);
+        let serving = self.serving.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(self.moved_on.wait_while(serving, |serving| *serving != ours));
+        Turn(self)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut serving = self.0.serving.lock().unwrap_or_else(PoisonError::into_inner);
+        *serving += 1;
+        if self.0.next.load(Ordering::Relaxed) != *serving {
+            self.0.moved_on.notify_all();
+        }
+    }
+}
