@@ -1,0 +1,34 @@
+#include "habits.h"
+
+static const struct {
+	const char *name;
+	void (*run)(void);
+} cases[] = {
+	{"threads", threads},
+	{"fork", forks},
+	{"system", shell_commands},
+	{"daemon", daemonising},
+	{"signals", signals},
+	{"cancellation", cancellation},
+	{"descriptors", descriptors},
+	{"unmapping", unmapping},
+	{"misuse", misuse},
+	{"closing", closing},
+	{"batches", batches},
+	{"timestamps", timestamps},
+	{"tables", tables},
+	{"async-events", async_events},
+};
+
+int main(int argc, char **argv)
+{
+	setbuf(stdout, NULL);
+	for (int given = 1; given < argc; given++) {
+		size_t index = 0;
+		while (strcmp(cases[index].name, argv[given]))
+			CHECK(++index < sizeof cases / sizeof *cases);
+		cases[index].run();
+		printf("%s: ok\n", argv[given]);
+	}
+	return 0;
+}
