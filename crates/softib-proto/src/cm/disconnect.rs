@@ -7,7 +7,11 @@ use super::receive::Arrival;
 use super::state::Input;
 use super::step::Step;
 use super::{DropCause, IndicationKind, Refusal, Service, State};
+use crate::time::Duration;
 use crate::transport::QpKind;
+
+/// The peer chose the interval, and must not be able to make us keep an ID for hours.
+const LONGEST_ORPHAN_INTERVAL: Duration = Duration::from_secs(8);
 
 impl Step<'_> {
     pub fn send_dreq(&mut self, private_data: &[u8]) -> Result<(), Refusal> {
@@ -102,5 +106,9 @@ impl Step<'_> {
     pub fn abandon(&mut self) {
         self.connection.is_orphan = true;
         self.forget_peer();
+        if self.connection.pending.as_ref().is_some_and(|it| it.interval > LONGEST_ORPHAN_INTERVAL)
+        {
+            self.set_interval(LONGEST_ORPHAN_INTERVAL);
+        }
     }
 }

@@ -171,6 +171,10 @@ impl Step<'_> {
     pub fn stretch_timer(&mut self, service_timeout: u8) {
         let interval =
             timing::duration(service_timeout) + timing::duration(self.connection.way.timeout);
+        self.set_interval(interval);
+    }
+
+    pub fn set_interval(&mut self, interval: Duration) {
         if let Some(pending) = &mut self.connection.pending {
             pending.interval = interval;
             self.start_timer(interval);

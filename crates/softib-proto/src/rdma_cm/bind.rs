@@ -141,6 +141,7 @@ impl NodeCm {
                 return Err(Refusal { errno: Errno::EADDRINUSE, ..refusal });
             }
         }
+        self.lobby.listener_opened(port);
         let id = &mut self.ids[handle];
         (id.phase, id.settings.reuse_address) = (Phase::Listening, false);
         id.backlog =
@@ -152,6 +153,9 @@ impl NodeCm {
         if let (Phase::Listening, Some(port)) = (self.ids[handle].phase, self.ids[handle].held) {
             for device in self.listening_devices(handle) {
                 self.unshare_listener(device, port);
+            }
+            if self.other_holders(handle, port).all(|other| other.phase != Phase::Listening) {
+                self.lobby.last_listener_closed(port);
             }
         }
     }

@@ -130,6 +130,9 @@ impl NodeCm {
         self.release_port(handle);
         let Some(id) = self.ids.remove(handle) else { return 0 };
         self.ids_by_file.remove(&(id.file, handle));
+        if let Some(port) = id.made_on {
+            self.lobby.connection_closed(port);
+        }
         if let Some(cm) = id.cm {
             self.destroy_cm_id(cm);
         }

@@ -71,6 +71,8 @@ pub(super) struct Id {
     pub paths: Vec<Path>,
     /// The port number that it holds, within its space.
     pub held: Option<ServiceId>,
+    /// The port number whose listener made it.
+    pub made_on: Option<ServiceId>,
     pub cm: Option<cm::Handle>,
     /// How many more requests may wait to be read.
     pub backlog: u32,
@@ -95,6 +97,7 @@ impl Id {
             seat: None,
             paths: Vec::new(),
             held: None,
+            made_on: None,
             cm: None,
             backlog: 0,
             settings: Settings::default(),

@@ -161,7 +161,7 @@ impl NodeCm {
             }
             _ => approach.ib_addresses(),
         };
-        let Approach { kind, port, mut paths, parameters, .. } = approach;
+        let Approach { service_id, kind, port, mut paths, parameters, .. } = approach;
         let Path { sgid, dgid, pkey, .. } = paths[0];
         let detail = if kind == QpKind::Ud {
             paths.clear();
@@ -176,6 +176,8 @@ impl NodeCm {
         (id.source, id.destination) = (Some(source), Some(destination));
         id.seat = Some(Seat { port, sgid, dgid, pkey });
         id.settings.type_of_service = settings.type_of_service;
+        id.made_on = Some(service_id);
+        self.lobby.connection_opened(service_id);
         self.users.insert(cm, User::Id(handle));
         let (uid, kind) = (uid.unwrap_or_default(), EventType::ConnectRequest);
         let notification = Notification { uid, id: handle, kind, status: 0, detail };

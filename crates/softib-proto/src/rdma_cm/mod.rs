@@ -9,6 +9,7 @@ mod event;
 mod id;
 mod inboxes;
 mod indications;
+mod lobby;
 mod message;
 mod multicast;
 mod node;

@@ -8,6 +8,7 @@ use softib_wire::ServiceId;
 
 use super::id::Id;
 use super::inboxes::Inboxes;
+use super::lobby::Lobby;
 use super::multicast::Membership;
 use super::slots::Slots;
 use super::{Handle, Notification};
@@ -69,6 +70,7 @@ pub struct NodeCm {
     pub(super) holders: BTreeMap<ServiceId, Vec<Handle>>,
     /// The manager's ID that listens on each port number, and for how many rdma_cm IDs.
     pub(super) listeners: BTreeMap<(DeviceId, ServiceId), (cm::Id, u32)>,
+    pub(super) lobby: Lobby,
     pub(super) direct_ids: BTreeSet<(FileId, cm::Handle)>,
     pub(super) direct_replies: Inboxes<Option<cm::Handle>, cm::Reply>,
     outputs: VecDeque<Output>,
@@ -95,6 +97,7 @@ impl NodeCm {
             notifications: Inboxes::default(),
             holders: BTreeMap::new(),
             listeners: BTreeMap::new(),
+            lobby: Lobby::default(),
             direct_ids: BTreeSet::new(),
             direct_replies: Inboxes::default(),
             outputs: VecDeque::new(),
@@ -122,10 +125,16 @@ impl NodeCm {
     /// Takes a packet that arrived at `port`, for queue pair 1, in the CM's class.
     pub fn handle_frame(&mut self, now: Instant, port: PortId, frame: &Frame) {
         self.now = now;
-        if let Some(manager) = self.managers.get_mut(&port.device) {
-            manager.handle_frame(now, port, frame);
+        if !self.lobby.hold(now, port, frame) {
+            self.pass_on(port, frame);
+            self.settle(None);
         }
-        self.settle(None);
+    }
+
+    fn pass_on(&mut self, port: PortId, frame: &Frame) {
+        if let Some(manager) = self.managers.get_mut(&port.device) {
+            manager.handle_frame(self.now, port, frame);
+        }
     }
 
     pub fn handle_answer(
@@ -162,7 +171,8 @@ impl NodeCm {
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.managers.values().filter_map(Manager::poll_timeout).min()
+        let timeouts = self.managers.values().filter_map(Manager::poll_timeout);
+        timeouts.chain(self.lobby.poll_timeout()).min()
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
@@ -175,6 +185,9 @@ impl NodeCm {
 
     /// Hands on all that the managers have put out. `file` made the call that caused it.
     pub(super) fn settle(&mut self, mut file: Option<FileId>) {
+        while let Some((port, frame)) = self.lobby.release(self.now) {
+            self.pass_on(port, &frame);
+        }
         while let Some((device, indication)) = (self.managers.iter_mut())
             .find_map(|(&device, manager)| Some((device, manager.poll_indication()?)))
         {

@@ -45,7 +45,6 @@ pub unsafe fn write(file: File, bytes: &[u8]) -> Result<usize, Errno> {
         _ => {}
     }
     check_privilege(process, &request)?;
-    process.check_verb(request.function())?;
     let fabric::Reply::RdmaCm(reply) = file.request(fabric::Request::RdmaCm(file.id, request))?
     else {
         return Err(Errno::EIO);
