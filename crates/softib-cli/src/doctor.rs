@@ -56,7 +56,8 @@ fn loads(library: impl AsRef<OsStr>) -> Result<bool> {
 }
 
 fn preloading() -> Result<String> {
-    let (directory, parent) = (Directory::private()?, env::temp_dir());
+    let directory = Directory::private()?;
+    let parent = directory.path().parent().unwrap_or(directory.path());
     library::install(directory.path())?;
     ensure!(
         loads(library::path_in(directory.path()))?,
@@ -71,7 +72,7 @@ fn shared_memory() -> Result<String> {
     let ring = softib_os::ring::SIZE >> 10;
     let others = rustix::fs::statvfs("/dev/shm").map_or_else(
         |_| "there is none, and MPI may want one".to_owned(),
-        |shm| format!("its {} MiB are left to MPI and UCX", shm.f_bavail * shm.f_frsize >> 20),
+        |shm| format!("its {} MiB are left to MPI and UCX", (shm.f_bavail * shm.f_frsize) >> 20),
     );
     Ok(format!(
         "up to {ring} KiB each way for two processes that talk, none in /dev/shm ({others})"

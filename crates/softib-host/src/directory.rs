@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Access, Mode, OFlags, StatVfsMountFlags};
 use softib_proto::device::NodeId;
 
 /// Names the fabric's directory to the processes of a run.
@@ -31,7 +31,7 @@ pub struct Directory {
 impl Directory {
     /// A directory that nobody knows the name of.
     pub fn private() -> io::Result<Self> {
-        let parent = parent()?;
+        let parent = memory_backed_parent().map_or_else(parent, Ok)?;
         let prefix = format!("{}run-", prefix());
         remove_abandoned(&parent);
         let mut builder = tempfile::Builder::new();
@@ -104,6 +104,18 @@ pub(crate) fn connect(directory: &Path) -> io::Result<UnixStream> {
 
 fn parent() -> io::Result<PathBuf> {
     std::path::absolute(std::env::temp_dir())
+}
+
+/// Making and removing a run's files on a disk takes several times as long as all else that a run does to start.
+fn memory_backed_parent() -> Option<PathBuf> {
+    const PLACE: &str = "/dev/shm";
+    /// A container's few megabytes are better left to MPI.
+    const AMPLE: u64 = 256 << 20;
+    let status =
+        rustix::fs::statvfs(PLACE).ok().filter(|_| std::env::var_os("TMPDIR").is_none())?;
+    rustix::fs::access(PLACE, Access::WRITE_OK).ok()?;
+    let is_ample = status.f_bavail.saturating_mul(status.f_frsize) >= AMPLE;
+    (is_ample && !status.f_flag.contains(StatVfsMountFlags::NOEXEC)).then(|| PLACE.into())
 }
 
 fn prefix() -> String {

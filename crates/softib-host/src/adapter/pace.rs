@@ -18,7 +18,7 @@ const NUDGE_AFTER: Duration = Duration::from_micros(5);
 const YIELD_AFTER: Duration = Duration::from_micros(50);
 
 /// In CPU ticks: how long a reading of the clock serves, since reading it takes as long as sending a packet.
-const CLOCK_LASTS: u64 = 2000;
+const CLOCK_LASTS: u64 = 6000;
 /// In CPU ticks: how long to leave a streaming sender alone. Each look takes away the cache line that it is about to
 /// write, and each record taken by itself costs an acknowledgement of its own.
 const GATHERING: u64 = 8000;
