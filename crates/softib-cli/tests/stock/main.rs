@@ -8,5 +8,6 @@ pub mod harness;
 mod acceptance;
 mod bytes;
 mod captures;
+mod manual;
 mod networks;
 mod survival;
