@@ -178,3 +178,25 @@ fn survivors_of_a_short_soak_neither_hang_nor_see_wrong_data() {
     shell.compile("soak", "cc -pthread -lrdmacm -libverbs");
     shell.run("softib run -- soak 60").assert_contains("60 rounds");
 }
+
+#[test]
+fn direct_placement_stops_the_moment_that_a_right_ends() {
+    let shell = Shell::on_fabric("");
+    shell.compile("placement.c", "cc -libverbs");
+    // REM_INV_REQ_ERR is 9, REM_ACCESS_ERR 10 and RETRY_EXC_ERR 12.
+    let statuses = [
+        ("bounds", 10),
+        ("deregister", 10),
+        ("reregister", 10),
+        ("remap", 10),
+        ("disable", 9),
+        ("destroy", 12),
+    ];
+    for (change, status) in statuses {
+        assert_eq!(
+            shell.run(&format!("placement {change}")).stdout,
+            format!("{status}\n"),
+            "{change}"
+        );
+    }
+}
