@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -224,18 +223,13 @@ impl Shell {
     }
 
     fn bash(&self) -> Command {
-        let drops_root = is_root() && !self.keeps_root;
-        let Some(namespace) = &self.namespace else {
-            let mut command = Command::new("/bin/bash");
-            if drops_root {
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            return command;
-        };
         let mut command = Command::new("/usr/bin/nsenter");
-        command.arg(format!("--net=/run/netns/{namespace}"));
-        if drops_root {
-            command.args([format!("--setuid={NOBODY}"), format!("--setgid={NOBODY}")]);
+        command.args(self.namespace.iter().map(|name| format!("--net=/run/netns/{name}")));
+        // So that nothing is left behind even if the tests are killed.
+        command.args(["setpriv", "--pdeathsig=TERM"]);
+        if is_root() && !self.keeps_root {
+            command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]);
+            command.arg("--clear-groups");
         }
         command.arg("bash");
         command

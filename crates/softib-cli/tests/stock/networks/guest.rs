@@ -70,9 +70,10 @@ impl Guest {
         server
     }
 
-    /// Runs one of many cases that share this boot. `SOFTIB_TEST_CASE` selects cases by a part of their name.
+    /// Runs one of many cases that share this boot. `SOFTIB_TEST_CASE` selects cases by parts of their names.
     pub fn case(&mut self, name: &str, check: impl FnOnce(&Self)) {
-        if name.contains(&env::var("SOFTIB_TEST_CASE").unwrap_or_default()) {
+        let wanted = env::var("SOFTIB_TEST_CASE").unwrap_or_default();
+        if wanted.split('|').any(|part| name.contains(part)) {
             eprintln!("case: {name}");
             if catch_unwind(AssertUnwindSafe(|| check(self))).is_err() {
                 self.failed.push(name.to_owned());

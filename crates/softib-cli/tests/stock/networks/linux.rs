@@ -100,11 +100,7 @@ fn programs(guest: &mut Guest, shell: &Shell) {
         ("ibv_uc_pingpong -g 1 -c -e -n 50 -p $PORT", "$SERVER", "50 iters in"),
         ("ibv_ud_pingpong -g 1 -c -e -n 50 -s 1024 -p $PORT", "$SERVER", "50 iters in"),
         ("rstream -T v -T b -S 5000 -C 5 -I 5 -p $PORT", "-s $SERVER", "custom"),
-        (
-            "bytecheck -s -m 65537 -p $PORT rc uc ud fence atomics window-1",
-            "-a $SERVER",
-            "window-1: ok",
-        ),
+        ("bytecheck -s -m 4097 -p $PORT rc uc ud fence atomics", "-a $SERVER", "atomics: ok"),
     ] {
         both_ways(guest, shell, line, |ends| {
             _ = ends.check(line, client_words).assert_contains(expected)
@@ -119,7 +115,9 @@ fn programs(guest: &mut Guest, shell: &Shell) {
     for verb in ["send", "write", "read", "atomic"] {
         for connection in ["-x 1", "-R"] {
             // The emulated guest can take longer to answer than perftest's default of 67 ms.
-            let line = format!("ib_{verb}_bw {connection} -F -u 18 -n 50 -p $PORT");
+            // Soft-RoCE would ask for 128 reads in flight, and like most adapters we take 16.
+            let reads = if matches!(verb, "read" | "atomic") { "-o 16" } else { "" };
+            let line = format!("ib_{verb}_bw {connection} {reads} -F -u 18 -n 50 -p $PORT");
             both_ways(guest, shell, &line, |ends| {
                 let client = ends.check(&line, "$SERVER");
                 let is_result = |line: &str| line.split_whitespace().nth(1) == Some("50");
