@@ -112,18 +112,18 @@ fn programs(guest: &mut Guest, shell: &Shell) {
         ends.connect(&port, "udaddy -s $SERVER").succeed().assert_no_complaint();
         server.succeed().assert_no_complaint();
     });
-    for verb in ["send", "write", "read", "atomic"] {
-        for connection in ["-x 1", "-R"] {
-            // The emulated guest can take longer to answer than perftest's default of 67 ms.
-            // Soft-RoCE would ask for 128 reads in flight, and like most adapters we take 16.
-            let reads = if matches!(verb, "read" | "atomic") { "-o 16" } else { "" };
-            let line = format!("ib_{verb}_bw {connection} {reads} -F -u 18 -n 50 -p $PORT");
-            both_ways(guest, shell, &line, |ends| {
-                let client = ends.check(&line, "$SERVER");
-                let is_result = |line: &str| line.split_whitespace().nth(1) == Some("50");
-                assert!(client.stdout.lines().any(is_result), "no result from {client}");
-            });
-        }
+}
+
+fn perftest(guest: &mut Guest, shell: &Shell, connection: &str) {
+    // Soft-RoCE would ask for 128 reads in flight, and like most adapters we take 16.
+    for program in ["ib_send_bw", "ib_write_bw", "ib_read_bw -o 16", "ib_atomic_bw -o 16"] {
+        // The emulated guest can take longer to answer than perftest's default of 67 ms.
+        let line = format!("{program} {connection} -F -N -u 18 -n 50 -p $PORT");
+        both_ways(guest, shell, &line, |ends| {
+            let client = ends.check(&line, "$SERVER");
+            let is_result = |line: &str| line.split_whitespace().nth(1) == Some("50");
+            assert!(client.stdout.lines().any(is_result), "no result from {client}");
+        });
     }
 }
 
@@ -172,6 +172,15 @@ fn failures(guest: &mut Guest, shell: &Shell) {
     });
 }
 
+/// Runs `cases` with a softib host beside the guest, which must find no fault with Linux's packets.
+fn with_fabric(guest: &mut Guest, options: &str, cases: impl FnOnce(&mut Guest, &Shell)) {
+    let shell = guest.neighbour().start_fabric(options);
+    cases(guest, &shell);
+    for kind in ["udp_bad_icrc", "udp_malformed", "udp_not_sent"] {
+        assert_eq!(super::failures(&shell, kind), 0, "{kind}");
+    }
+}
+
 /// The capture shows each packet with the identification that the kernel really gave it.
 fn check_capture(root: &Shell) {
     let decoded = root.run(&format!("softib decode --json {CAPTURE}")).stdout;
@@ -199,24 +208,23 @@ fn softib_and_linux_talk_to_each_other() {
     let Some(mut guest) = Guest::boot() else { return };
     // Otherwise the capture would show batches before the kernel cuts them into packets.
     guest.neighbour().privileged().run("ethtool -K br0 tx-udp-segmentation off");
-    let ipv4 = guest.neighbour().start_fabric("--udp 203.0.113.1");
-    let ipv6 = guest.neighbour().start_fabric("--udp fd00:1b::1");
 
-    both_ways(&mut guest, &ipv4, "rping over IPv4", rping);
-    both_ways(&mut guest, &ipv6, "rping over IPv6", rping);
-    programs(&mut guest, &ipv4);
-    failures(&mut guest, &ipv4);
-
-    guest.case("no bad ICRC", |guest| {
-        guest.spawn("dmesg").succeed().assert_contains("rdma_rxe").assert_lacks("bad ICRC");
-        for shell in [&ipv4, &ipv6] {
-            assert_eq!(
-                super::failures(shell, "udp_bad_icrc") + super::failures(shell, "udp_malformed"),
-                0
-            );
-        }
+    with_fabric(&mut guest, "--udp 203.0.113.1", |guest, shell| {
+        both_ways(guest, shell, "rping over IPv4", rping);
+        programs(guest, shell);
+        perftest(guest, shell, "-x 1");
+        failures(guest, shell);
     });
-    drop((ipv4, ipv6));
+    with_fabric(&mut guest, "--udp fd00:1b::1", |guest, shell| {
+        both_ways(guest, shell, "rping over IPv6", rping);
+    });
+    // With -R the client connects a second time without waiting for the server to listen again,
+    // and the emulated guest would lose that race.
+    with_fabric(&mut guest, "--udp 203.0.113.1 --fault 'delay cm.req by=1s'", |guest, shell| {
+        perftest(guest, shell, "-R");
+    });
+
+    guest.spawn("dmesg").succeed().assert_contains("rdma_rxe").assert_lacks("bad ICRC");
     check_capture(&guest.finish());
 }
 
