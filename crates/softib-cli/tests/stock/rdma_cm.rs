@@ -1,0 +1,92 @@
+//! Programs that use the rest of the rdma_cm file: groups, XRC, rsockets, fio and libfabric.
+
+use crate::harness::Shell;
+
+const RSOCKETS: &str = "$(echo /usr/lib/*/rsocket/librspreload.so)";
+
+/// `program` is rstream or riostream, and `mode` one of their `-T` options.
+fn stream(shell: &Shell, program: &str, mode: &str) {
+    let line = format!("{program} -S 20000 -C 10 -I 10 -T v -p $PORT");
+    // A polling client gives up if the server's hang-up comes before it has read all the data.
+    let client_mode = if mode == "a" { "n" } else { mode };
+    let client = format!("{line} -T {client_mode} -s 127.0.0.1");
+    let pair = shell.pair(&format!("{line} -T {mode}"), &client);
+    for side in [&pair.server, &pair.client] {
+        side.assert_no_complaint().assert_contains("custom");
+    }
+}
+
+fn mckey(shell: &Shell, options: &str, sender_options: &str) {
+    let line = format!("stdbuf -oL mckey -b 127.0.0.1 {options}");
+    let receiver = shell.spawn(&line);
+    receiver.wait_for_output("joined dgid");
+    shell.run(&format!("{line} -s {sender_options}")).assert_contains("return status 0");
+    receiver.succeed().assert_no_complaint().assert_contains("return status 0");
+}
+
+on_both_links! {
+    mckey_to_a_group(shell) { mckey(shell, "-m 239.1.1.1 -c 2", "") }
+    mckey_from_a_member_that_only_sends(shell) { mckey(shell, "-m 239.1.1.2", "-o") }
+
+    rdma_xserver_with_rdma_xclient(shell) {
+        for kind in ["r", "x"] {
+            let options = format!("-c {kind} -p $PORT");
+            let pair = shell.pair(&format!("rdma_xserver {options}"), &format!("rdma_xclient -s 127.0.0.1 {options}"));
+            pair.server.assert_no_complaint().assert_contains("end 0");
+            pair.client.assert_no_complaint().assert_contains("end 0");
+        }
+    }
+
+    rstream(shell) {
+        for mode in ["b", "n", "a", "r"] {
+            stream(shell, "rstream", mode);
+        }
+    }
+
+    riostream(shell) {
+        for mode in ["b", "n", "a"] {
+            stream(shell, "riostream", mode);
+        }
+    }
+
+    sockets_under_librspreload(shell) {
+        for order in [format!("$LD_PRELOAD {RSOCKETS}"), format!("{RSOCKETS} $LD_PRELOAD")] {
+            let line = format!("LD_PRELOAD=\"{order}\" rstream -T s -T b -T v -S 20000 -C 10 -I 10 -p $PORT");
+            let server = shell.serve(&line);
+            assert!(shell.status().to_string().contains("\"address\":\"0.0.0.0:"), "it listens by TCP");
+            shell.run(&format!("{line} -s 127.0.0.1")).assert_no_complaint().assert_contains("custom");
+            server.succeed().assert_no_complaint();
+        }
+    }
+
+    rcopy(shell) {
+        shell.run("head -c 3000001 /dev/urandom > original");
+        let server = shell.serve("rcopy -p $PORT");
+        shell.run("rcopy original 127.0.0.1:copy -p $PORT").assert_no_complaint();
+        shell.run("cmp original copy");
+        server.kill().assert_no_complaint();
+    }
+
+    fio(shell) {
+        let common = "--ioengine=rdma --port=$PORT --bs=16k --size=1m";
+        for verb in ["send", "write", "read"] {
+            let client = format!("fio --name=c {common} --hostname=127.0.0.1 --verb={verb} --rw=write --iodepth=4");
+            // fio allows no RNR retries, so its server must post a receive for every block at once.
+            let pair = shell.pair(&format!("fio --name=s {common} --rw=read --iodepth=64"), &client);
+            pair.client.assert_contains("err= 0").assert_contains("io=1024KiB");
+        }
+    }
+
+    fi_pingpong(shell) {
+        for endpoint in ["-p verbs -e msg", "-p 'verbs;ofi_rxm' -e rdm"] {
+            let line = format!("fi_pingpong {endpoint} -c -I 10 -S 65536");
+            let pair = shell.pair(&format!("{line} -B $PORT"), &format!("{line} -P $PORT 127.0.0.1"));
+            pair.client.assert_no_complaint().assert_contains("=10");
+        }
+    }
+
+    what_no_stock_program_calls(shell) {
+        shell.compile("rdma_cm_calls.c", "cc -lrdmacm -libverbs");
+        shell.run("rdma_cm_calls 127.0.0.1 $PORT").assert_contains("all cases passed");
+    }
+}
