@@ -9,6 +9,7 @@ use softib_os::channel::{Channel, Message, Wait};
 use softib_proto::errno::Errno;
 use softib_proto::event::Record;
 use softib_proto::fabric::{ClientId, FileKind, Reply, Request};
+use softib_proto::rdma_cm;
 
 use super::poller::Token;
 use super::{Observer, Server};
@@ -142,8 +143,13 @@ impl<O: Observer> Server<O> {
         let wants_answer = !matches!(call, Call::Tell(_));
         // What it sent before it called, such as the acknowledgement before a disconnect, goes first.
         self.relay_from(client);
+        let hushed = match call {
+            Call::Request(Request::RdmaCm(file, rdma_cm::Request::Destroy(_))) => Some(file),
+            _ => None,
+        };
         let outcome = self.handle_call(id, client, call, message.descriptors);
         self.dispatch_outputs();
+        hushed.inspect(|&file| self.files.unhush(file));
         if !wants_answer {
             return Ok(());
         }

@@ -13,6 +13,13 @@ use softib_proto::fabric::FileId;
 
 use super::poller::{Poller, Token};
 
+/// The bit that a program sets in a pipe's mode, before it empties the pipe and destroys an rdma_cm ID.
+/// The pipe then stays empty until that is done.
+///
+/// A kernel withdraws the ID's events before any other thread can run. Our caller sleeps meanwhile, and a thread
+/// that saw such an event with `poll` would wait for ever to get it.
+pub const HUSHED: u32 = 0o010;
+
 #[derive(Debug, Default)]
 pub(super) struct Files(FxHashMap<FileId, Pipe>);
 
@@ -40,15 +47,35 @@ impl Files {
         let Some(pipe) = self.0.get_mut(&file).filter(|pipe| pipe.readable != readable) else {
             return;
         };
-        let changed =
-            if readable { rustix::io::write(&pipe.writer, &[1]) } else { pipe.take_back() };
+        let changed = match readable {
+            true if pipe.hushed_mode().is_some() => Ok(0),
+            true => rustix::io::write(&pipe.writer, &[1]),
+            false => pipe.take_back(),
+        };
         if matches!(changed, Ok(_) | Err(rustix::io::Errno::AGAIN)) {
             pipe.readable = readable;
+        }
+    }
+
+    /// Ends the state that [`HUSHED`] describes.
+    pub fn unhush(&mut self, file: FileId) {
+        let Some(pipe) = self.0.get_mut(&file) else { return };
+        let Some(mode) = pipe.hushed_mode() else { return };
+        // It is our own pipe, so this cannot fail.
+        let _ = rustix::fs::fchmod(&pipe.writer, Mode::from_raw_mode(mode & !HUSHED));
+        if pipe.readable && rustix::io::ioctl_fionread(&pipe.writer) == Ok(0) {
+            pipe.readable = false;
+            self.set_readable(file, true);
         }
     }
 }
 
 impl Pipe {
+    fn hushed_mode(&self) -> Option<u32> {
+        let mode = rustix::fs::fstat(&self.writer).ok()?.st_mode;
+        (mode & HUSHED != 0).then_some(mode)
+    }
+
     /// Keeping a reading end would hide the program's last close, so one is opened just for this.
     fn take_back(&self) -> rustix::io::Result<usize> {
         let path = format!("/proc/self/fd/{}", self.writer.as_raw_fd());

@@ -24,6 +24,7 @@ use softib_proto::time::{Duration, Instant};
 use self::adapters::Attached;
 use self::calls::Session;
 use self::files::Files;
+pub use self::files::HUSHED;
 use self::poller::{Poller, Token};
 use crate::clock::Clock;
 use crate::directory::Directory;

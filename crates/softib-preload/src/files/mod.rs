@@ -16,7 +16,8 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::FdFlags;
-use rustix::pipe::PipeFlags;
+use rustix::pipe::{PipeFlags, SpliceFlags, splice};
+use softib_host::fabric::HUSHED;
 use softib_proto::errno::Errno;
 use softib_proto::fabric::{FileId, FileKind, Reply, Request};
 
@@ -58,7 +59,7 @@ impl Kind {
     fn of(mode: u32) -> Option<Self> {
         [Self::RdmaCm, Self::Umad, Self::UmadWithPKeyIndex, Self::Issm]
             .into_iter()
-            .find(|kind| mode == libc::S_IFIFO | *kind as u32)
+            .find(|kind| mode & !HUSHED == libc::S_IFIFO | *kind as u32)
     }
 }
 
@@ -156,14 +157,31 @@ impl File {
     }
 
     pub fn request(self, request: Request) -> Result<Reply, Errno> {
-        process::current()?.adapter.request(request)
+        let process = process::current()?;
+        if matches!(request, Request::RdmaCm(_, softib_proto::rdma_cm::Request::Destroy(_))) {
+            // Without descriptors to spare we only lose this precaution.
+            let _ = self.hush(&process.scratch_pipe);
+        }
+        process.adapter.request(request)
+    }
+
+    /// Makes the file unreadable until the fabric has destroyed an ID. [`HUSHED`] says why.
+    fn hush(self, scratch: &ScratchPipe) -> Result<(), Errno> {
+        let (drain, sink) = scratch.get()?;
+        let mode = Mode::from_raw_mode(self.kind as u32 | HUSHED);
+        rustix::fs::fchmod(self.pipe(), mode).map_err(errno)?;
+        splice(self.pipe(), None, sink, None, 1, SpliceFlags::NONBLOCK).map_err(errno)?;
+        rustix::io::read(drain, &mut [0; 64]).map(drop).map_err(errno)
+    }
+
+    fn pipe(&self) -> BorrowedFd<'_> {
+        // SAFETY: a closed descriptor only makes calls fail.
+        unsafe { BorrowedFd::borrow_raw(self.fd) }
     }
 
     /// Changes the file's kind, for every descriptor and process that has it open.
     fn mark(self, kind: Kind) -> Result<(), Errno> {
-        // SAFETY: a closed descriptor only makes the call fail.
-        let pipe = unsafe { BorrowedFd::borrow_raw(self.fd) };
-        rustix::fs::fchmod(pipe, Mode::from_raw_mode(kind as u32)).map_err(errno)
+        rustix::fs::fchmod(self.pipe(), Mode::from_raw_mode(kind as u32)).map_err(errno)
     }
 
     /// Repeats `attempt` while it gives `EAGAIN`, waiting in between as a read of the file would.
@@ -184,9 +202,7 @@ impl File {
     /// Waits until the pipe is readable, and leaves it so. Unlike `poll`, `tee` acts as `read` does:
     /// it honours `O_NONBLOCK` and `SA_RESTART`.
     fn wait(self) -> Result<(), Errno> {
-        // SAFETY: a closed descriptor only makes the call fail.
-        let flags = rustix::fs::fcntl_getfl(unsafe { BorrowedFd::borrow_raw(self.fd) });
-        if flags.map_err(errno)?.contains(OFlags::NONBLOCK) {
+        if rustix::fs::fcntl_getfl(self.pipe()).map_err(errno)?.contains(OFlags::NONBLOCK) {
             return Err(Errno::EAGAIN);
         }
         let (drain, sink) = contained(|| process::current()?.scratch_pipe.get())?;
