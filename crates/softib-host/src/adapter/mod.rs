@@ -241,6 +241,13 @@ impl Adapter {
     #[inline]
     pub fn poll(&self, harvest: impl FnOnce(&mut Engine) -> usize) -> usize {
         let mut machine = self.shared.lock();
+        // Yielding comes first. Otherwise "empty" would be a time slice old when the program sees it,
+        // and the peer's disconnect could overtake the completions that came meanwhile.
+        if machine.count_poll() {
+            drop(machine);
+            rustix::thread::sched_yield();
+            machine = self.shared.lock();
+        }
         if !machine.pace.is_gathering()
             && (machine.is_network_due() || machine.has_arrivals() || machine.engine.has_transmit())
         {
@@ -253,11 +260,6 @@ impl Adapter {
             machine.outlet.burst = 0;
         } else {
             machine.pace.fruitful = true;
-        }
-        let should_yield = machine.count_poll();
-        drop(machine);
-        if should_yield {
-            rustix::thread::sched_yield();
         }
         found
     }

@@ -6,6 +6,9 @@ mod commands;
 mod paths;
 mod responses;
 
+use std::os::fd::BorrowedFd;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_proto::errno::Errno;
 use softib_proto::fabric;
 use softib_proto::rdma_cm::{Event, EventType, Reply, Request};
@@ -44,6 +47,10 @@ pub unsafe fn write(file: File, bytes: &[u8]) -> Result<usize, Errno> {
         Some(Response { address: 0, .. }) => return Err(Errno::EFAULT),
         _ => {}
     }
+    // Programs poll for events in their progress loops, where a trip to the fabric would put them to sleep.
+    if matches!(request, Request::GetEvent) && is_quiet(file) {
+        return Err(Errno::EAGAIN);
+    }
     check_privilege(process, &request)?;
     let fabric::Reply::RdmaCm(reply) = file.request(fabric::Request::RdmaCm(file.id, request))?
     else {
@@ -57,6 +64,13 @@ pub unsafe fn write(file: File, bytes: &[u8]) -> Result<usize, Errno> {
         };
     }
     Ok(bytes.len())
+}
+
+/// Whether the file has no event, and its fabric is still there.
+fn is_quiet(file: File) -> bool {
+    // SAFETY: a closed descriptor only makes the call report that.
+    let fd = unsafe { BorrowedFd::borrow_raw(file.fd) };
+    poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
 }
 
 fn check_privilege(process: &Process, request: &Request) -> Result<(), Errno> {
