@@ -9,6 +9,8 @@ mod message;
 mod queue_pairs;
 mod relay;
 mod status;
+#[cfg(test)]
+mod tests;
 mod xrc;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -45,8 +47,6 @@ pub struct Options {
     pub backlog_limit: u32,
     /// Whether every packet comes out as [`Output::Captured`].
     pub capture: bool,
-    /// Whether GIDs that no port has are on a real network.
-    pub network: bool,
     pub strict: bool,
 }
 
@@ -58,7 +58,6 @@ impl Default for Options {
             faults: Vec::new(),
             backlog_limit: 1024,
             capture: false,
-            network: false,
             strict: false,
         }
     }
@@ -75,6 +74,8 @@ pub struct Fabric {
     options: Options,
     now: Instant,
     subnet: Subnet,
+    /// Whether GIDs that no port has are on a real network.
+    is_on_network: bool,
     /// Only the nodes that have been used.
     hosts: BTreeMap<NodeId, Host>,
     clients: BTreeMap<ClientId, Client>,
@@ -104,11 +105,11 @@ impl Fabric {
             true => subnet::Manager::BuiltIn,
             false => subnet::Manager::None,
         };
-        options.network |= topology.networks.iter().any(|network| network.external);
         let rules = std::mem::take(&mut options.faults);
         let mut fabric = Self {
             now: Instant::default(),
             subnet: Subnet::new(topology, manager),
+            is_on_network: topology.networks.iter().any(|network| network.external),
             hosts: BTreeMap::new(),
             clients: BTreeMap::new(),
             next_client: 0,

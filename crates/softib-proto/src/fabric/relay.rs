@@ -75,7 +75,7 @@ impl Fabric {
     }
 
     fn is_for_network(&self, lost: &subnet::Event) -> bool {
-        self.options.network && matches!(lost, subnet::Event::UnknownGid { .. })
+        self.is_on_network && matches!(lost, subnet::Event::UnknownGid { .. })
     }
 
     pub(super) fn send(&mut self, from: PortId, mut frame: Frame) {

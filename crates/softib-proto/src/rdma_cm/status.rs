@@ -1,5 +1,7 @@
 //! A node's listeners and connections, in words.
 
+use softib_wire::cm::PortSpace;
+
 use super::id::Phase;
 use super::node::User;
 use super::{Address, NodeCm};
@@ -38,7 +40,7 @@ impl NodeCm {
             Some(Listening {
                 file,
                 address: ServiceName(summary.service_id).to_string(),
-                port: None,
+                port: PortSpace::split(summary.service_id).map(|(_, port)| port),
             })
         });
         on_ports.chain(direct).collect()

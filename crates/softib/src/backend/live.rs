@@ -95,6 +95,8 @@ fn bring_news(process: &WeakShared, inbox: &Inbox, file: &OwnedFd, clock: Clock)
         news.extend(alarm.is_some_and(|alarm| alarm <= clock.now()).then_some(News::Alarm));
         let Some(process) = process.upgrade() else { return };
         news.into_iter().for_each(|news| process.lock().handle(news));
+        // The file of a crashed node may stay readable for ever.
+        has_fabric &= !process.lock().has_failed;
     }
 }
 

@@ -16,6 +16,9 @@ use super::Backend;
 use crate::process::{Shared, WeakShared, unpoisoned};
 use crate::{Node, Result};
 
+/// Memory is allocated only when touched, too late to refuse it.
+const LARGEST_MEMORY: u64 = 4 << 30;
+
 /// What a simulation shares with its processes. Its lock is taken after a process's, never before.
 pub struct Stage {
     pub world: World,
@@ -109,6 +112,9 @@ impl Backend for Simulated {
     fn release_qpn(&mut self, _: Qpn) {}
 
     fn allocate(&mut self, length: usize) -> Result<MemoryId> {
+        if length as u64 > LARGEST_MEMORY {
+            return Err(Errno::ENOMEM.into());
+        }
         Ok(self.memory(|memory| memory.allocate(length)))
     }
 

@@ -53,7 +53,7 @@ pub struct Process {
     sleepers: BTreeMap<Id, Instant>,
     alarms: BTreeSet<(Instant, Id)>,
     waiters: Waiters,
-    has_failed: bool,
+    pub has_failed: bool,
 }
 
 impl Process {
