@@ -39,7 +39,7 @@ use crate::{Builder, Error, Event, Node, Result};
 pub struct Fabric(Arc<Server>);
 
 #[derive(Debug)]
-pub(crate) struct Server {
+struct Server {
     directory: PathBuf,
     log: Arc<Mutex<Log>>,
     /// Closing the pipe ends the thread.
@@ -92,7 +92,9 @@ impl Fabric {
     }
 
     fn attach(&self, name: Option<&str>) -> Result<Node> {
-        live::start(Adapter::attach(&self.0.directory, name)?, Some(Arc::clone(&self.0)))
+        let mut node = live::start(Adapter::attach(&self.0.directory, name)?)?;
+        node.fabric = Some(self.clone());
+        Ok(node)
     }
 
     /// Puts a rule in the language of `softib run --fault` into force.

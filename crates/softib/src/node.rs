@@ -15,7 +15,7 @@ use softib_wire::{Gid, Guid, Lid, Mtu, mad};
 use crate::backend::live;
 use crate::fabric::fault_outcome;
 use crate::process::Shared;
-use crate::{Error, Result};
+use crate::{Error, Fabric, Result};
 
 /// A process on one of a fabric's nodes, using one of its devices: the first, unless another is chosen.
 ///
@@ -25,6 +25,8 @@ pub struct Node {
     pub(crate) shared: Shared,
     pub(crate) device: DeviceId,
     name: Option<Arc<str>>,
+    /// A private fabric lasts as long as its nodes. Only the user's handles hold it, so it ends on the user's thread.
+    pub(crate) fabric: Option<Fabric>,
 }
 
 /// A port of a device, as it was when asked.
@@ -52,13 +54,18 @@ pub struct Port {
 impl Node {
     /// The node that the enclosing `softib run` put this program on. Outside one, fails with `NotFound`.
     pub fn from_environment() -> Result<Self> {
-        live::start(Adapter::from_environment()?, None)
+        live::start(Adapter::from_environment()?)
     }
 
     pub(crate) fn new(shared: Shared, node: &device::Node) -> Result<Self> {
         let device =
             node.devices.first().ok_or_else(|| Error::invalid("the node has no device"))?;
-        Ok(Self { shared, device: device.id, name: node.name.as_deref().map(Into::into) })
+        Ok(Self {
+            shared,
+            device: device.id,
+            name: node.name.as_deref().map(Into::into),
+            fabric: None,
+        })
     }
 
     /// The node's name. The default fabric's one node has none.

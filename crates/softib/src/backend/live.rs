@@ -14,7 +14,6 @@ use softib_proto::transport::{Engine, MemoryId};
 use softib_wire::Qpn;
 
 use super::{Backend, News};
-use crate::fabric::Server;
 use crate::process::{Shared, WeakShared, unpoisoned};
 use crate::{Node, Result};
 
@@ -23,8 +22,6 @@ struct Live {
     file: FileId,
     inbox: Arc<Inbox>,
     regions: BTreeMap<MemoryId, Region>,
-    /// A private fabric lasts as long as its nodes.
-    _server: Option<Arc<Server>>,
 }
 
 /// The adapter calls back under its lock, where no waker may run, so news waits here for the thread.
@@ -54,7 +51,7 @@ impl Inbox {
     }
 }
 
-pub fn start(adapter: Adapter, server: Option<Arc<Server>>) -> Result<Node> {
+pub fn start(adapter: Adapter) -> Result<Node> {
     let (descriptor, file) = adapter.open_file(FileKind::Cm)?;
     let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         .map_err(std::io::Error::from)?;
@@ -63,13 +60,7 @@ pub fn start(adapter: Adapter, server: Option<Arc<Server>>) -> Result<Node> {
     adapter.on_notification(move |notification| listener.post(News::Notification(notification)));
 
     let (snapshot, clock) = (adapter.node(), adapter.clock());
-    let live = Live {
-        adapter,
-        file,
-        inbox: Arc::clone(&inbox),
-        regions: BTreeMap::new(),
-        _server: server,
-    };
+    let live = Live { adapter, file, inbox: Arc::clone(&inbox), regions: BTreeMap::new() };
     let shared = Shared::new(Box::new(live));
     let process = shared.downgrade();
     softib_os::signal::spawn_deaf("softib-news", move || {

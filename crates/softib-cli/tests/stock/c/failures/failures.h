@@ -1,0 +1,70 @@
+// Mistakes and misfortunes that RDMA programs meet. Each case checks what the program gets;
+// failures.rs checks what softib says about it.
+#pragma once
+#define _GNU_SOURCE
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MUST(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
+#define CASE(name) void name(void)
+
+enum { MEMORY = 16384, DEPTH = 512, QKEY = 0x1111, PSN = 0x100 };
+enum {
+    RTR_MASK = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+               IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+};
+
+extern struct ibv_context *context;
+extern struct ibv_pd *pd;
+extern struct ibv_mr *mr;
+extern unsigned char memory[MEMORY];
+// What follows the case's name on the command line.
+extern const char *argument;
+
+_Noreturn void fail(const char *file, int line, const char *condition);
+void open_device(void);
+
+// Each has a completion queue of its own.
+struct ibv_qp *new_qp(enum ibv_qp_type type, int receives, struct ibv_srq *srq);
+void to_init(struct ibv_qp *qp, int pkey_index);
+// Leads back to this port.
+struct ibv_ah_attr own_address(void);
+struct ibv_qp_attr toward(uint32_t qpn);
+void to_rts(struct ibv_qp *qp, struct ibv_qp_attr attributes, uint32_t psn);
+void connect_pair(struct ibv_qp *one, struct ibv_qp *other);
+struct ibv_qp *new_ud_qp(void);
+
+int post_receive(struct ibv_qp *qp);
+void post(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uint32_t length, void *to, uint32_t key);
+void post_datagram(struct ibv_qp *qp, uint32_t qpn, uint32_t qkey);
+struct ibv_wc next_completion(struct ibv_qp *qp);
+enum ibv_event_type next_event(void);
+
+// connecting.c
+CASE(nobody_listens);
+CASE(serve);
+CASE(connect_and_stay);
+CASE(reconnect_after_power_loss);
+CASE(lose_three_requests);
+CASE(lose_every_request);
+// settings.c
+CASE(ask_too_much_inline);
+CASE(omit_the_grh);
+CASE(route_from_link_local);
+CASE(reuse_a_gid_index);
+CASE(change_timeout_in_rts);
+CASE(post_out_of_turn);
+CASE(fail_once);
+// traffic.c
+CASE(cross_rails);
+CASE(differ_in_mtu);
+CASE(connect_wrongly);
+CASE(send_with_wrong_qkey);
+CASE(run_out_of_receives);
+CASE(write_out_of_bounds);
+CASE(fail_a_qp_on_an_srq);
+CASE(receive_over_ipv4);
+CASE(poll_then_arm);

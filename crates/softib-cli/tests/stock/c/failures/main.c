@@ -1,0 +1,41 @@
+// Usage: failures CASE [ARGUMENT]
+#include "failures.h"
+
+#define ENTRY(name) {#name, name}
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} cases[] = {
+    ENTRY(nobody_listens),      ENTRY(serve),
+    ENTRY(connect_and_stay),    ENTRY(reconnect_after_power_loss),
+    ENTRY(lose_three_requests), ENTRY(lose_every_request),
+    ENTRY(ask_too_much_inline), ENTRY(omit_the_grh),
+    ENTRY(route_from_link_local), ENTRY(reuse_a_gid_index),
+    ENTRY(change_timeout_in_rts), ENTRY(post_out_of_turn),
+    ENTRY(fail_once),           ENTRY(cross_rails),
+    ENTRY(differ_in_mtu),       ENTRY(connect_wrongly),
+    ENTRY(send_with_wrong_qkey), ENTRY(run_out_of_receives),
+    ENTRY(write_out_of_bounds), ENTRY(fail_a_qp_on_an_srq),
+    ENTRY(receive_over_ipv4),   ENTRY(poll_then_arm),
+};
+
+const char *argument;
+
+void fail(const char *file, int line, const char *condition) {
+    fprintf(stderr, "%s:%d: expected %s (%m)\n", file, line, condition);
+    exit(1);
+}
+
+int main(int count, char **words) {
+    MUST(count > 1);
+    argument = count > 2 ? words[2] : "";
+    setlinebuf(stdout);
+    for (size_t index = 0; index < sizeof cases / sizeof *cases; index++) {
+        if (strcmp(cases[index].name, words[1]) == 0) {
+            cases[index].run();
+            return 0;
+        }
+    }
+    MUST(!"the name of a case");
+}
