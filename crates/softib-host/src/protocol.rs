@@ -50,6 +50,8 @@ pub(crate) enum Call {
     },
     /// Carries a new ring from the caller to this peer.
     Connect(Peer),
+    /// The caller cannot read this peer's ring.
+    Decline(Peer),
     /// Asks whether packets relayed to this adapter may merely be waiting for it to run.
     IsSlow(ClientId),
     /// Writes this node's sysfs tree, and keeps it current.
@@ -97,6 +99,8 @@ pub(crate) enum Mail {
     /// Carries a new ring from this peer, and its doorbell.
     Lane(Peer),
     Gone(ClientId),
+    /// This adapter cannot read our ring, so packets for it must be relayed.
+    Declined(ClientId),
     /// Every resolution so far is void.
     Rerouted,
     /// The port stands on a real network. May carry a socket that gets the adapter's packets.

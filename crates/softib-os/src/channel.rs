@@ -10,11 +10,14 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use rustix::thread::Timespec;
 
 /// The most descriptors that one message carries.
 pub const MAX_DESCRIPTORS: usize = 8;
 /// The longest message. The status of the largest fabric fits.
 const MAX_MESSAGE: usize = 256 << 20;
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const MOST_PAUSES: u32 = 5000;
 const READ_SIZE: usize = 8 << 10;
 /// The message's length, in four bytes, and its number of descriptors.
 const PREFIX: usize = 5;
@@ -71,6 +74,7 @@ impl Channel {
         } else {
             SendFlags::NOSIGNAL | SendFlags::DONTWAIT
         };
+        let mut pauses = 0..MOST_PAUSES;
         while let Some(message) = self.unsent.front_mut() {
             let descriptors: Vec<_> = message.descriptors.iter().map(AsFd::as_fd).collect();
             let mut space =
@@ -92,6 +96,15 @@ impl Channel {
                 }
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) if wait == Wait::No => break,
+                // Too many of this user's descriptors are on their way, which passes as their receivers run.
+                Err(Errno::TOOMANYREFS) if wait == Wait::Yes && pauses.next().is_some() => {
+                    let _ = rustix::thread::nanosleep(&PAUSE);
+                }
+                // None of it was sent. Sent later, its answer would be taken for that of another message.
+                Err(error) if wait == Wait::Yes && !message.descriptors.is_empty() => {
+                    self.unsent.pop_front();
+                    return Err(error.into());
+                }
                 Err(error) => return Err(error.into()),
             }
         }

@@ -7,6 +7,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
 
+use crate::signal::uncancellable;
+
 /// Whether all of `range` allows the access. Its pages are faulted in, as pinning them would do.
 pub(crate) fn is_accessible(range: Range<usize>, write: bool) -> bool {
     if range.is_empty() {
@@ -19,7 +21,7 @@ pub(crate) fn is_accessible(range: Range<usize>, write: bool) -> bool {
         Ok(()) => true,
         Err(Errno::NOMEM | Errno::FAULT | Errno::HWPOISON) => false,
         // EINVAL means either a wrong protection or a kernel older than 5.14.
-        Err(_) => is_listed(range, write).unwrap_or(false),
+        Err(_) => uncancellable(|| is_listed(range, write)).unwrap_or(false),
     }
 }
 

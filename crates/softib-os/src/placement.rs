@@ -14,6 +14,7 @@ use rustix::fs::{Mode, OFlags};
 use crate::doorbell::barrier;
 use crate::ring::{self, Consumer, PLACEMENT_AT, Producer};
 use crate::shared::SharedMemory;
+use crate::signal::uncancellable;
 use crate::view::{Source, Target};
 
 /// A permit's terms, which are the caller's to define.
@@ -108,17 +109,12 @@ impl Consumer {
 /// False for a thread that is stopped, frozen, asleep or dead: the copying calls are none of these midway.
 fn may_be_in_kernel(thread: u64) -> bool {
     let mut status = [0; 64];
-    let read = rustix::fs::open(
-        format!("/proc/{thread}/stat"),
-        OFlags::RDONLY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
-    .and_then(|file| {
-        let length = rustix::io::read(&file, &mut status);
-        // The C library's `close` is a cancellation point, and we may be inside the program's poll.
-        // SAFETY: the descriptor is ours, and is not used again.
-        unsafe { rustix::io::close(std::os::fd::IntoRawFd::into_raw_fd(file)) };
-        length
+    let read = uncancellable(|| {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        rustix::io::read(
+            rustix::fs::open(format!("/proc/{thread}/stat"), flags, Mode::empty())?,
+            &mut status,
+        )
     });
     match read {
         Ok(length) => matches!(

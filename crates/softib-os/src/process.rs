@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::event::EventfdFlags;
 use rustix::io::DupFlags;
@@ -24,20 +24,30 @@ pub fn random_seed() -> io::Result<u64> {
 
 /// A descriptor that a forked child can let go of although its owner is behind a lock that the child cannot take.
 #[derive(Debug)]
-pub struct Inheritable(RawFd);
+pub struct Inheritable {
+    number: RawFd,
+    inode: Option<u64>,
+}
 
 impl Inheritable {
     /// The descriptor's owner must outlive this value.
     pub fn new(descriptor: BorrowedFd<'_>) -> Self {
-        Self(descriptor.as_raw_fd())
+        Self { number: descriptor.as_raw_fd(), inode: inode_of(descriptor) }
     }
 
     /// Puts an inert file in its place, so that the number stays valid for its owner.
     pub fn release(&self) {
-        // SAFETY: the descriptor is open, and is replaced but never closed here.
-        let mut descriptor = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.0) });
-        if let Ok(inert) = rustix::event::eventfd(0, EventfdFlags::CLOEXEC) {
+        // SAFETY: the descriptor is only inspected, and replaced if it is still ours; it is never closed here.
+        let mut descriptor = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.number) });
+        // A daemon may have closed it, and used the number for a file of its own.
+        if inode_of(descriptor.as_fd()) == self.inode
+            && let Ok(inert) = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)
+        {
             let _ = rustix::io::dup3(inert, &mut descriptor, DupFlags::CLOEXEC);
         }
     }
+}
+
+fn inode_of(descriptor: BorrowedFd<'_>) -> Option<u64> {
+    rustix::fs::fstat(descriptor).ok().map(|status| status.st_ino)
 }

@@ -19,6 +19,8 @@ pub const MAX_PAYLOAD: usize = 32 << 10;
 
 const LINE: usize = 64;
 const RECORDS: u32 = 512;
+/// Kept for records without a payload, so that an acknowledgement does not wait behind data.
+const RESERVED_RECORDS: u32 = 64;
 const BULK_BYTES: u32 = 256 << 10;
 
 // Words that different sides write are two lines apart, since CPUs fetch lines in pairs.
@@ -97,9 +99,19 @@ impl Producer {
         self.fits() || self.look_for_room()
     }
 
+    /// Whether a short record and then one without a payload would fit.
+    #[inline]
+    pub fn has_room_for_head(&mut self) -> bool {
+        self.has_room() || {
+            self.produced.records.wrapping_sub(self.consumed.records) <= RECORDS - 2
+                && self.produced.bytes.wrapping_sub(self.consumed.bytes)
+                    <= BULK_BYTES - 2 * LINE as u32
+        }
+    }
+
     #[inline]
     fn fits(&self) -> bool {
-        self.produced.records.wrapping_sub(self.consumed.records) <= RECORDS - 2
+        self.produced.records.wrapping_sub(self.consumed.records) <= RECORDS - RESERVED_RECORDS - 2
             && self.produced.bytes.wrapping_sub(self.consumed.bytes)
                 <= BULK_BYTES - (MAX_PAYLOAD + 4 * LINE) as u32
     }
@@ -265,6 +277,22 @@ mod tests {
             }
             assert!(consumer.producer_wants_room());
             assert!(pop(&mut consumer) == Some(record(received)), "record {received}");
+        }
+    }
+
+    #[test]
+    fn a_ring_full_of_data_still_takes_heads_and_loses_nothing() {
+        for data in [record(0), record(6)] {
+            let (mut producer, mut consumer) = ring();
+            let mut sent = Vec::new();
+            while producer.has_room_for_head() {
+                sent.push(if producer.has_room() { data.clone() } else { (vec![9], Vec::new()) });
+                push(&mut producer, sent.last().unwrap());
+            }
+            assert!(
+                sent.iter().filter(|(head, _)| head == &[9]).count() >= RESERVED_RECORDS as usize
+            );
+            assert!(std::iter::from_fn(|| pop(&mut consumer)).eq(sent));
         }
     }
 

@@ -120,3 +120,17 @@ pub fn die_by(signal: i32) {
     }
     change_mask(libc::SIG_SETMASK, &set_of(Some(&[])));
 }
+
+unsafe extern "C" {
+    safe fn pthread_setcancelstate(state: i32, old: &mut i32) -> i32;
+}
+
+/// Runs `work` with `pthread_cancel` held off. Closing a descriptor, say, would else unwind through our frames.
+pub fn uncancellable<T>(work: impl FnOnce() -> T) -> T {
+    const PTHREAD_CANCEL_DISABLE: i32 = 1;
+    let mut state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
+    let result = work();
+    pthread_setcancelstate(state, &mut 0);
+    result
+}

@@ -99,6 +99,13 @@ impl Link for Links<'_> {
     }
 
     #[inline]
+    fn has_room_for_acknowledgement(&mut self, to: &mut Destination<'_>) -> bool {
+        let Some(index) = self.outlet.way(to) else { return true };
+        let Ways { ways, senders, .. } = &mut self.outlet.ways;
+        senders[ways[usize::from(index)].sender].ring.has_room_for_head()
+    }
+
+    #[inline]
     fn send(
         &mut self,
         to: &mut Destination<'_>,
@@ -115,7 +122,7 @@ impl Link for Links<'_> {
             let gather = |into: &mut [u8]| self.memory.gather(payload, into.into());
             return outbox.push(to.route, headers, length as usize, gather);
         }
-        if !sender.ring.has_room() {
+        if !(if length == 0 { sender.ring.has_room_for_head() } else { sender.ring.has_room() }) {
             return Ok(());
         }
         // An adapter is told where the packet arrives, and the fabric where it leaves.

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LockResult, Mutex, MutexGuard, PoisonError};
 
 thread_local! {
@@ -16,8 +18,40 @@ pub(super) struct Held<'a, T> {
 
 impl<'a, T> Held<'a, T> {
     #[inline]
-    pub fn new(mutex: &'a Mutex<T>) -> Self {
-        Self { guard: unpoisoned(mutex.lock()), nested: HOLDS_LOCK.replace(true) }
+    fn new(guard: MutexGuard<'a, T>) -> Self {
+        Self { guard, nested: HOLDS_LOCK.replace(true) }
+    }
+}
+
+/// A lock that lets a waiting thread in, although its last holder spins and would take it again at once.
+#[derive(Debug)]
+pub(super) struct Fair<T> {
+    mutex: Mutex<T>,
+    waiting: AtomicU32,
+}
+
+impl<T> Fair<T> {
+    pub fn new(value: T) -> Self {
+        Self { mutex: Mutex::new(value), waiting: AtomicU32::new(0) }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Held<'_, T> {
+        let uncontended =
+            if self.waiting.load(Relaxed) == 0 { self.mutex.try_lock().ok() } else { None };
+        Held::new(uncontended.unwrap_or_else(|| self.wait()))
+    }
+
+    #[cold]
+    fn wait(&self) -> MutexGuard<'_, T> {
+        const MOST_YIELDS: usize = 64;
+        for _ in (0..MOST_YIELDS).take_while(|_| self.waiting.load(Relaxed) != 0) {
+            rustix::thread::sched_yield();
+        }
+        self.waiting.fetch_add(1, Relaxed);
+        let guard = unpoisoned(self.mutex.lock());
+        self.waiting.fetch_sub(1, Relaxed);
+        guard
     }
 }
 

@@ -17,7 +17,7 @@ use super::link::Outlet;
 use super::memory::{Arrived, Memory};
 use super::network::Listening;
 use super::pace::Pace;
-use crate::lane::Receiver;
+use crate::lane::{Receiver, Sender};
 use crate::protocol::Peer;
 
 /// How many records one lane may hand over in one step.
@@ -87,8 +87,9 @@ impl Machine {
             match self.take_from_lane(now, lane, batch) {
                 Ok(count) => taken += count,
                 Err(error) => {
-                    self.withdraw_permits();
-                    self.receivers.swap_remove(lane);
+                    let peer = self.receivers[lane].peer;
+                    self.drop_lane_from(peer);
+                    self.decline(peer);
                     self.outlet.failure = Some(error);
                 }
             }
@@ -171,7 +172,10 @@ impl Machine {
         self.unsettled = self.engine.has_transmit();
         for receiver in &mut self.receivers {
             receiver.offer_room();
-            if !self.unsettled {
+            // What is left to send waits for a full ring, and only that ring's peer is still owed an answer.
+            let is_full =
+                |sender: &mut Sender| sender.peer == receiver.peer && !sender.ring.has_room();
+            if !self.unsettled || !self.outlet.ways.senders.iter_mut().any(is_full) {
                 receiver.ring.settle();
             }
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use softib_os::channel::Wait;
 use softib_os::doorbell::Doorbell;
+use softib_os::signal::uncancellable;
 use softib_proto::fabric::{AdapterFaults, Notice};
 use softib_proto::route::Frame;
 use softib_proto::time::Instant;
@@ -15,11 +16,15 @@ use super::machine::{Batch, Machine};
 use super::memory::Arrived;
 use super::unpoisoned;
 use crate::lane::Receiver;
-use crate::protocol::{self, Mail, Peer, exactly};
+use crate::protocol::{self, Call, Mail, Peer, exactly};
 
 impl Machine {
     #[cold]
     pub(super) fn read_mail(&mut self, now: Instant) {
+        uncancellable(|| self.empty_mailbox(now));
+    }
+
+    fn empty_mailbox(&mut self, now: Instant) {
         self.mail_seen = self.signs.doorbell.mail();
         while self.has_fabric {
             match self.mailbox.receive(Wait::No) {
@@ -43,21 +48,39 @@ impl Machine {
         match mail {
             Mail::Notice(notice) => self.handle_notice(now, notice),
             Mail::Lane(peer) => {
-                let [ring, page, event] = exactly(descriptors)?;
-                self.receivers.push(Receiver::open(peer, ring, Doorbell::open([page, event])?)?);
+                let opened = exactly(descriptors).and_then(|[ring, page, event]| {
+                    Receiver::open(peer, ring, Doorbell::open([page, event])?)
+                });
+                self.drop_lane_from(peer);
+                self.receivers.push(opened.inspect_err(|_| self.decline(peer))?);
             }
             Mail::Gone(client) => {
                 // What it sent before it died still counts.
                 self.take_in(now, Batch::All);
                 self.send_out(now);
-                self.withdraw_permits();
-                self.receivers.retain(|receiver| receiver.peer != Peer::Adapter(client));
+                self.drop_lane_from(Peer::Adapter(client));
                 self.outlet.ways.remove_peer(Peer::Adapter(client));
             }
             Mail::Network(endpoint) => self.join_network(endpoint, descriptors)?,
+            Mail::Declined(client) => {
+                self.send_out(now);
+                self.outlet.ways.remove_peer(Peer::Adapter(client));
+            }
             Mail::Rerouted => self.outlet.ways.forget(),
         }
         Ok(())
+    }
+
+    pub(super) fn drop_lane_from(&mut self, peer: Peer) {
+        if let Some(lane) = self.receivers.iter().position(|receiver| receiver.peer == peer) {
+            self.withdraw_permits();
+            uncancellable(|| drop(self.receivers.swap_remove(lane)));
+        }
+    }
+
+    /// Says that nobody reads this peer's lane, or the peer would wait for ever.
+    pub(super) fn decline(&self, peer: Peer) {
+        let _ = self.signs.caller.call(&Call::Decline(peer), Vec::new());
     }
 
     fn handle_notice(&mut self, now: Instant, notice: Notice) {

@@ -36,7 +36,7 @@ use softib_proto::transport::{Engine, MemoryId, Notification};
 use softib_wire::Qpn;
 
 use self::link::Outlet;
-use self::lock::{Held, unpoisoned};
+use self::lock::{Fair, Held, unpoisoned};
 use self::machine::{Batch, Machine};
 use self::progress::Progress;
 use self::qpns::Qpns;
@@ -55,7 +55,7 @@ pub struct Adapter {
 }
 
 struct Shared {
-    machine: Mutex<Machine>,
+    machine: Fair<Machine>,
     signs: Arc<Signs>,
     qpns: Mutex<Qpns>,
     /// As it was on attaching. The engine has the devices as they are now.
@@ -117,7 +117,7 @@ impl Adapter {
         let watched_mailbox = OwnedFd::from(mailbox.try_clone()?);
         let sockets =
             [control.as_fd(), mailbox.as_fd(), watched_mailbox.as_fd()].map(Inheritable::new);
-        let caller = Caller(Arc::new(Mutex::new(control)));
+        let caller = Caller(Arc::new(Fair::new(control)));
         let signs = Arc::new(Signs {
             identity: Peer::Adapter(client),
             caller: caller.clone(),
@@ -150,7 +150,7 @@ impl Adapter {
             machine.listening.as_ref().map(network::Listening::socket).transpose()?;
         let attachment = Arc::new(Attachment(Arc::clone(&signs)));
         let shared = Arc::new(Shared {
-            machine: Mutex::new(machine),
+            machine: Fair::new(machine),
             signs,
             qpns: Mutex::default(),
             node,
@@ -323,11 +323,11 @@ fn process_label() -> String {
 
 /// The connection to the fabric, shared by all threads. Its lock is taken after the machine's, never before.
 #[derive(Debug, Clone)]
-struct Caller(Arc<Mutex<Control>>);
+struct Caller(Arc<Fair<Control>>);
 
 impl Caller {
     fn lock(&self) -> Held<'_, Control> {
-        Held::new(&self.0)
+        self.0.lock()
     }
 
     fn call(&self, call: &Call, descriptors: Vec<OwnedFd>) -> io::Result<(Answer, Vec<OwnedFd>)> {
@@ -343,6 +343,6 @@ impl Caller {
 impl Shared {
     #[inline]
     fn lock(&self) -> Held<'_, Machine> {
-        Held::new(&self.machine)
+        self.machine.lock()
     }
 }

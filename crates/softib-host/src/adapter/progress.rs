@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use softib_os::doorbell::Attention;
@@ -26,6 +27,7 @@ pub(super) struct Progress {
     /// Readable when packets have come from a real network, whose senders cannot ring.
     socket: Option<OwnedFd>,
     has_fabric: bool,
+    last_tick: Instant,
     polls_seen: u64,
     calls_seen: u64,
 }
@@ -39,7 +41,15 @@ enum Woken {
 
 impl Progress {
     pub fn new(shared: Arc<Shared>, mailbox: OwnedFd, socket: Option<OwnedFd>) -> Self {
-        Self { shared, mailbox, socket, has_fabric: true, polls_seen: 0, calls_seen: 0 }
+        Self {
+            shared,
+            mailbox,
+            socket,
+            has_fabric: true,
+            last_tick: Instant::now(),
+            polls_seen: 0,
+            calls_seen: 0,
+        }
     }
 
     pub fn run(mut self) {
@@ -65,16 +75,29 @@ impl Progress {
             if signs.closed.load(Relaxed) {
                 return;
             }
-            // The polling thread does all the work, and must not find its lock taken.
-            if woken == Woken::Timer && signs.doorbell.stretch().attention() == Attention::Polling {
-                let polls = signs.polls.load(Relaxed);
-                if polls - std::mem::replace(&mut self.polls_seen, polls) >= POLLS_PER_ROUND {
-                    timeout = Some(TICK);
-                    continue;
-                }
-            }
-            timeout = self.serve(woken);
+            let is_polling = signs.doorbell.stretch().attention() == Attention::Polling
+                && self.program_still_polls();
+            // The polling thread does all the work, and must not find its lock taken for nothing.
+            timeout = if is_polling && woken == Woken::Timer {
+                Some(self.until_tick())
+            } else {
+                self.serve(woken, is_polling)
+            };
         }
+    }
+
+    /// Judged once a tick, however often something else wakes us.
+    fn program_still_polls(&mut self) -> bool {
+        if !self.until_tick().is_zero() {
+            return true;
+        }
+        self.last_tick = Instant::now();
+        let polls = self.shared.signs.polls.load(Relaxed);
+        polls - std::mem::replace(&mut self.polls_seen, polls) >= POLLS_PER_ROUND
+    }
+
+    fn until_tick(&self) -> Duration {
+        TICK.saturating_sub(self.last_tick.elapsed())
     }
 
     fn sleep(&self, timeout: Option<Duration>) -> Woken {
@@ -106,7 +129,7 @@ impl Progress {
     }
 
     /// Works until there is nothing to do, and returns how long to sleep.
-    fn serve(&mut self, woken: Woken) -> Option<Duration> {
+    fn serve(&mut self, woken: Woken, is_polling: bool) -> Option<Duration> {
         let clock = self.shared.signs.clock;
         let mut machine = self.shared.lock();
         if woken == Woken::Mail {
@@ -116,10 +139,10 @@ impl Progress {
             self.socket.take_if(|_| machine.listening.is_none());
         }
         machine.listening.iter_mut().for_each(Listening::rouse);
-        if machine.pace.attention == Attention::Polling && woken != Woken::Timer {
+        if is_polling && machine.pace.attention == Attention::Polling {
             let now = machine.now();
             machine.step_in_background(now, Batch::All);
-            return Some(TICK);
+            return Some(self.until_tick());
         }
         // A program that has made no call since we last woke is a passive target, and leaves us its CPU.
         let calls = machine.pace.calls + machine.signs.polls.load(Relaxed);

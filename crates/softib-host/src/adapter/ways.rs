@@ -5,6 +5,7 @@ use std::io;
 use rustc_hash::FxHashMap;
 use softib_os::doorbell::Doorbell;
 use softib_os::ring::Producer;
+use softib_os::signal::uncancellable;
 use softib_proto::device::PortId;
 use softib_proto::fabric::{ClientId, QPNS_PER_BLOCK, Resolution};
 use softib_proto::route::Route;
@@ -51,7 +52,7 @@ impl Ways {
     #[inline]
     pub fn find(&mut self, to: &mut Destination<'_>) -> io::Result<u16> {
         if *to.hint & !(GENERATION_STEP - 1) != self.generation {
-            let index = self.look_up(to)?;
+            let index = uncancellable(|| self.look_up(to))?;
             *to.hint = self.generation | u64::from(index);
         }
         Ok(*to.hint as u16)

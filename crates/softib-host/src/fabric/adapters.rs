@@ -15,7 +15,7 @@ use super::poller::{Poller, Token};
 use super::relay::Relay;
 use super::{Observer, Server};
 use crate::lane::Receiver;
-use crate::protocol::{self, Mail, Peer, duplicates, exactly, invalid};
+use crate::protocol::{self, Mail, Peer, duplicates, exactly};
 use crate::tally::{Direction, Tally, Traffic};
 
 #[derive(Debug)]
@@ -32,6 +32,8 @@ pub(super) struct Attached {
     ways: Vec<CountedWay>,
     /// Whether it holds resolutions of the current epoch.
     has_resolved: bool,
+    /// Whether it has failed to open a peer's ring.
+    has_declined: bool,
 }
 
 #[derive(Debug, Default)]
@@ -110,6 +112,7 @@ impl<O: Observer> Server<O> {
             tally,
             ways: Vec::new(),
             has_resolved: false,
+            has_declined: false,
         };
         self.adapters.insert(client, attached);
         self.introduce_network(client);
@@ -163,19 +166,34 @@ impl<O: Observer> Server<O> {
         let adapter = self.adapters.get_mut(&client).ok_or(Errno::ENODEV)?;
         let Peer::Adapter(other) = peer else {
             let receiver = Receiver::open(Peer::Adapter(client), ring, adapter.open_doorbell()?)?;
-            if adapter.relay.receiver.replace(receiver).is_some() {
-                return Err(invalid("an adapter opened a second lane to the fabric"));
-            }
+            adapter.relay.receiver = Some(receiver);
             return duplicates(&self.doorbell_descriptors);
         };
         let mut descriptors = duplicates(&adapter.doorbell_descriptors)?;
         descriptors.insert(0, ring);
         adapter.meet(other);
         let other = self.adapters.get_mut(&other).ok_or(Errno::ENODEV)?;
+        // Each ring that waits for a stopped adapter holds our descriptors. The relay serves instead.
+        if other.has_declined || other.mailbox.backlog() != 0 {
+            return Err(Errno::ENOBUFS.into());
+        }
         let doorbell = duplicates(&other.doorbell_descriptors)?;
         other.meet(client);
         other.post(&self.poller, &Mail::Lane(Peer::Adapter(client)), descriptors);
         Ok(doorbell)
+    }
+
+    pub(super) fn decline(&mut self, client: ClientId, peer: Peer) {
+        let Some(adapter) = self.adapters.get_mut(&client) else { return };
+        match peer {
+            Peer::Fabric => adapter.relay.close_outward_lane(),
+            Peer::Adapter(sender) => {
+                adapter.has_declined = true;
+                if let Some(sender) = self.adapters.get_mut(&sender) {
+                    sender.post(&self.poller, &Mail::Declined(client), Vec::new());
+                }
+            }
+        }
     }
 
     /// Brings the ports' counters up to date. Due before anything reads them or changes a path.

@@ -108,7 +108,11 @@ impl<O: Observer> Server<O> {
     }
 
     pub(super) fn end_session(&mut self, id: u32) {
-        if let Some(Session { role: Role::Adapter(client), .. }) = self.sessions.remove(&id) {
+        let Some(session) = self.sessions.remove(&id) else { return };
+        // Closing is not enough where a forked child of the fabric's process has copies.
+        self.poller.forget(&session.channel);
+        session.process.iter().for_each(|process| self.poller.forget(process));
+        if let Role::Adapter(client) = session.role {
             self.detach(client);
         }
     }
@@ -188,6 +192,10 @@ impl<O: Observer> Server<O> {
                 let [ring] = exactly(descriptors)?;
                 Ok((Answer::Connected, self.connect(client, peer, ring)?))
             }
+            Call::Decline(peer) => {
+                self.decline(client, peer);
+                plain(Answer::Reply(Reply::Done))
+            }
             Call::IsSlow(owner) => plain(Answer::Slow(self.is_slow(client, owner))),
             Call::Prepare { node } => {
                 let (root, name) = self.prepare_node(node.as_deref())?;
@@ -254,7 +262,7 @@ impl<O: Observer> Server<O> {
     fn open_file(&mut self, client: ClientId, kind: FileKind) -> Outcome {
         let (file, descriptor) = self.files.open(&self.poller)?;
         self.request(client, Request::Open { file, kind })
-            .inspect_err(|_| self.files.remove(file))?;
+            .inspect_err(|_| self.files.remove(file, &self.poller))?;
         Ok((Answer::Opened(file), vec![descriptor]))
     }
 

@@ -39,8 +39,8 @@ impl Files {
         Ok((file, reader))
     }
 
-    pub fn remove(&mut self, file: FileId) {
-        self.0.remove(&file);
+    pub fn remove(&mut self, file: FileId, poller: &Poller) {
+        self.0.remove(&file).into_iter().for_each(|pipe| poller.forget(pipe.writer));
     }
 
     pub fn set_readable(&mut self, file: FileId, readable: bool) {

@@ -235,11 +235,12 @@ impl<O: Observer> Server<O> {
     fn sleep(&mut self, limit: Option<Duration>) -> io::Result<Vec<Token>> {
         self.observer.flush();
         self.doorbell.announce(Attention::Asleep);
+        let stall = self.next_stall();
         let timeout = if self.relay() {
             Some(Duration::ZERO)
         } else {
             let timer = self.fabric.poll_timeout().map(|deadline| self.clock.until(deadline));
-            [limit, timer, self.next_stall()].into_iter().flatten().min()
+            [limit, timer, stall].into_iter().flatten().min()
         };
         let ready = self.poller.wait(timeout);
         self.doorbell.announce(Attention::Awake);
@@ -251,7 +252,7 @@ impl<O: Observer> Server<O> {
             Token::File(file) => {
                 // A program's last packets must arrive before the hang-up that closing its file sends.
                 self.relay_all();
-                self.files.remove(file);
+                self.files.remove(file, &self.poller);
                 self.fabric.close_file(self.clock.now(), file);
             }
             Token::Process(session) => {

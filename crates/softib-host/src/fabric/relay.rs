@@ -35,6 +35,11 @@ pub(super) struct Relay {
 }
 
 impl Relay {
+    /// The next packet for the adapter makes a new one.
+    pub fn close_outward_lane(&mut self) {
+        (self.sender, self.backlog, self.full_since) = (None, VecDeque::new(), None);
+    }
+
     /// How much longer its senders must wait.
     fn holds_senders_for(&self) -> Option<Duration> {
         STALL_LIMIT.checked_sub(self.full_since?.elapsed())
@@ -121,7 +126,9 @@ impl<O: Observer> Server<O> {
 
     /// Moves all that is waiting now.
     pub(super) fn relay_all(&mut self) {
-        (0..BATCHES_PER_RING).all(|_| self.relay());
+        for client in self.adapters.keys().copied().collect::<Vec<_>>() {
+            self.relay_from(client);
+        }
     }
 
     /// Moves all that `client` has sent, held back or not.

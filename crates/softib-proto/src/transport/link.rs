@@ -101,6 +101,11 @@ pub enum Atomic {
 pub trait Link {
     fn room(&mut self, to: &mut Destination<'_>) -> Room;
 
+    /// A link may keep room for these, so that a receive is not completed with its ACK still unsent.
+    fn has_room_for_acknowledgement(&mut self, to: &mut Destination<'_>) -> bool {
+        self.room(to) != Room::Full
+    }
+
     /// Sends what [`room`](Self::room) has just allowed. After a fault, nothing has been sent.
     fn send(
         &mut self,

@@ -137,7 +137,7 @@ impl Replies {
             ..Headers::new(connection.bth(Operation::Acknowledge, psn, 0))
         };
         let to = &mut connection.destination();
-        if link.room(to) == Room::Full {
+        if !link.has_room_for_acknowledgement(to) {
             return Turn::Blocked(*to.hint);
         }
         // Only registered memory can fault.
