@@ -1,0 +1,129 @@
+//! Programs as they really are: threads, forks, signals, loaders, sanitisers and debuggers.
+
+use crate::harness::{Shell, conda_prefix};
+
+const LIBRARIES: &str = "-pthread -libverbs -lrdmacm";
+
+/// Runs cases of c/habits, started by `launcher`.
+fn check(shell: &Shell, launcher: &str, cases: &str) {
+    shell.compile("habits", &format!("cc {LIBRARIES}"));
+    let output = shell.run(&format!("{launcher} habits {cases}"));
+    for case in cases.split(' ') {
+        output.assert_contains(&format!("{case}: ok"));
+    }
+}
+
+fn check_alone(cases: &str) {
+    check(&Shell::on_fabric(""), "", cases);
+}
+
+on_both_links! {
+    misuse_gets_linuxs_errno_and_changes_nothing(shell) { check(shell, "", "misuse batches") }
+    tables_and_timestamps(shell) { check(shell, "", "tables timestamps") }
+    asynchronous_events_name_their_objects(shell) { check(shell, "", "async-events") }
+}
+
+#[test]
+fn many_threads_share_a_queue_pair() {
+    check_alone("threads");
+}
+
+#[test]
+fn a_forked_child_gets_an_adapter_of_its_own() {
+    check_alone("fork system daemon");
+}
+
+#[test]
+fn waiting_calls_act_as_a_read_does_under_signals_and_cancellation() {
+    check_alone("signals cancellation");
+}
+
+#[test]
+fn our_descriptors_work_with_epoll_dup_and_o_nonblock() {
+    check_alone("descriptors");
+}
+
+#[test]
+fn unmapping_registered_memory_crashes_nobody() {
+    check_alone("unmapping");
+}
+
+#[test]
+fn closing_a_context_releases_its_objects() {
+    check_alone("closing");
+}
+
+#[test]
+fn under_valgrind() {
+    let cases = "misuse batches tables descriptors async-events";
+    check(&Shell::on_fabric("").within(300), "valgrind -q --error-exitcode=9", cases);
+}
+
+#[test]
+fn under_gdb() {
+    let gdb = "gdb -q -batch -return-child-result -ex 'break echo' -ex run -ex delete -ex continue";
+    check(&Shell::on_fabric(""), &format!("{gdb} --args"), "misuse descriptors");
+}
+
+#[test]
+fn under_address_sanitizer() {
+    let shell = Shell::on_fabric("");
+    shell.compile("habits", &format!("cc -fsanitize=address {LIBRARIES}"));
+    let output = shell.run("habits threads misuse descriptors batches signals system");
+    assert_eq!(output.stderr, "");
+}
+
+#[test]
+fn a_program_that_loads_libibverbs_by_hand_gets_ours() {
+    let shell = Shell::on_fabric("");
+    shell.compile("loaded.c", "cc -ldl");
+    assert_eq!(shell.run("loaded").stdout, "softib0\n");
+}
+
+#[test]
+fn ordinary_tools_read_and_list_our_sysfs() {
+    let shell = Shell::on_fabric("");
+    for line in [
+        "ls /sys/class/infiniband",
+        "cd /sys/class/infiniband && echo *",
+        "basename /sys/class/infiniband/*",
+        "find /sys/class/infiniband -mindepth 1 -maxdepth 1 -printf '%f\\n'",
+        "cat /sys/class/infiniband_mad/umad0/ibdev",
+        "python3 -c 'import os; print(*os.listdir(\"/sys/class/infiniband\"))'",
+    ] {
+        assert_eq!(shell.run(line).stdout, "softib0\n", "{line}");
+    }
+    assert_eq!(shell.run("ls -lR /sys/class/infiniband/ /dev/infiniband").stderr, "");
+    shell.run("test -c /dev/infiniband/uverbs0 && test ! -e /sys/class/infiniband/mlx5_0");
+}
+
+#[test]
+fn a_process_that_opens_no_device_gets_no_thread_and_no_descriptor() {
+    let line = "ls /proc/self/task /proc/self/fd | wc -l";
+    assert_eq!(Shell::on_fabric("").run(line).stdout, Shell::plain().run(line).stdout);
+}
+
+#[test]
+fn every_public_name_of_the_newest_libibverbs_is_exported() {
+    let Some(prefix) = conda_prefix() else { return };
+    let names = |library: &str| {
+        format!(
+            "<(nm -D --defined-only {library} | grep -v PRIVATE | awk '$2 == \"T\" {{ print $3 }}' | cut -d@ -f1 | sort -u)"
+        )
+    };
+    let stock = names(&format!("{}/lib/libibverbs.so.1", prefix.display()));
+    let shell = Shell::on_fabric("");
+    shell.run(&format!("cat {stock}")).assert_contains("ibv_query_port_speed");
+    assert_eq!(shell.run(&format!("comm -23 {stock} {}", names("$LD_PRELOAD"))).stdout, "");
+}
+
+#[test]
+fn a_rule_fails_one_call_of_a_verb_in_any_of_its_forms() {
+    // The program registers through `ibv_reg_mr`, and creates its queue pairs with `ibv_create_qp_ex`.
+    for verb in ["ibv_open_device", "ibv_reg_mr", "ibv_create_qp", "ibv_post_recv"] {
+        let shell = Shell::on_fabric(&format!("--fault 'fail {verb} nth=1 errno=ENOSPC'"));
+        shell.compile("habits", &format!("cc {LIBRARIES}"));
+        shell.spawn("habits system").wait().assert_contains("(errno 28)");
+        shell.run("habits system");
+    }
+}
