@@ -1,6 +1,7 @@
 //! Subnets of many nodes, judged by OpenSM, the InfiniBand diagnostics and Open MPI.
 
 mod diagnostics;
+mod mad_ifc;
 mod opensm;
 mod traffic;
 

@@ -9,19 +9,13 @@ use crate::harness::{Shell, eventually};
 fn an_mpi_job_spans_three_nodes() {
     let shell = fabric(SMALL_TREE, "").within(300);
     shell.compile("collectives.c", "mpicc");
-    shell.write(
-        "launch",
-        "node=$1\nshift\nexec softib run --node \"$node\" -- sh -c \"$*\"\n",
-    );
+    shell.write("launch", "node=$1\nshift\nexec softib run --node \"$node\" -- sh -c \"$*\"\n");
     let launcher = "--mca plm_rsh_agent 'sh launch' --mca plm_rsh_no_tree_spawn 1";
     let only_ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self";
     let job = format!(
         "mpirun -H node1,node2,node3 {launcher} {only_ucx} -x UCX_TLS=rc_verbs,ud_verbs,self"
     );
-    assert_eq!(
-        shell.run(&format!("{job} hostname | sort")).stdout,
-        "node1\nnode2\nnode3\n"
-    );
+    assert_eq!(shell.run(&format!("{job} hostname | sort")).stdout, "node1\nnode2\nnode3\n");
     shell.run(&format!("{job} collectives")).assert_contains("3 ranks, 0 wrong values");
 
     // In its largest all-to-alls alone, each rank sends 5 times 256 KiB to each of the other two.

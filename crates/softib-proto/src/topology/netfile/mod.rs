@@ -10,8 +10,14 @@ use super::{Error, Settings, Topology};
 use crate::device::{DeviceId, NodeId};
 use syntax::{Cable, Record};
 
+/// Any one line of the format will do, so that a damaged file gets this parser's errors.
 pub(super) fn is_netfile(text: &str) -> bool {
-    text.lines().any(|line| syntax::node_header(line).is_some())
+    let is_port = |line: &str| {
+        line.strip_prefix('[').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    text.lines().any(|line| {
+        syntax::node_header(line).is_some() || line.starts_with("vendid=") || is_port(line)
+    })
 }
 
 pub(super) fn parse(text: &str) -> Result<Topology, Error> {

@@ -15,7 +15,9 @@ use schema::{File, PortKeys, Text};
 
 const VERSION: u32 = 1;
 const DEFAULT_SWITCH_PORTS: usize = 36;
+/// An address handle names its GID by one byte.
 const MAX_GIDS: usize = 255;
+const MAX_NETWORKS: usize = 8192;
 
 /// A cause, and the byte of the file that it is about.
 type Placed = (usize, Cause);
@@ -97,6 +99,9 @@ impl<'a> Loader<'a> {
         if networks.iter().any(|known| known.name == *name) {
             return refuse(&network.name, format!("there are two networks called {name:?}"));
         }
+        if networks.len() == MAX_NETWORKS {
+            return refuse(&network.name, format!("a fabric has at most {MAX_NETWORKS} networks"));
+        }
         networks.push(EthernetNetwork {
             name: name.clone(),
             routed: network.routed,
@@ -171,6 +176,9 @@ impl<'a> Loader<'a> {
 
     fn set_up_port(&mut self, port: PortId, keys: PortKeys<'a>) -> Result<(), Placed> {
         self.set_speed(port, keys.mtu, keys.rate)?;
+        if let Some(extra) = keys.addresses.get(MAX_GIDS - 1) {
+            return refuse(extra, format!("a port has at most {} addresses", MAX_GIDS - 1));
+        }
         for text in keys.addresses {
             at(
                 text,
