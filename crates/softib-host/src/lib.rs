@@ -13,6 +13,7 @@ pub mod identity;
 mod lane;
 pub mod network;
 mod protocol;
+pub mod slips;
 pub mod sysfs;
 mod tally;
 

@@ -18,6 +18,7 @@ pub struct Process {
     pub resources: verbs::resource::Resources,
     pub registered: Registered,
     pub scratch_pipe: files::ScratchPipe,
+    pub umad_sends: files::umad::Accepted,
     pub turns: files::Turns,
     /// The first verb that a fault rule made fail.
     pub first_failed_verb: OnceLock<&'static str>,
@@ -73,6 +74,7 @@ fn attach() -> Result<&'static Process, Errno> {
         resources: Default::default(),
         registered: Registered([const { AtomicU32::new(0) }; BUCKETS]),
         scratch_pipe: Default::default(),
+        umad_sends: Default::default(),
         turns: Default::default(),
         first_failed_verb: OnceLock::new(),
         is_inherited: AtomicBool::new(false),

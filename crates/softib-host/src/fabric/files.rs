@@ -1,7 +1,7 @@
 //! The descriptors that stand for open device files.
 //!
 //! A program holds the reading end of a pipe, so `dup`, `fork`, `poll` and `close` work without our help. The pipe
-//! holds one byte exactly while the file has something to read.
+//! holds one byte exactly while the file has something to read. A `umad` file's holds [`slips`] instead.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -10,8 +10,10 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
 use rustix::pipe::PipeFlags;
 use softib_proto::fabric::FileId;
+use softib_proto::umad::Slip;
 
 use super::poller::{Poller, Token};
+use crate::slips;
 
 /// The bit that a program sets in a pipe's mode, before it empties the pipe and destroys an rdma_cm ID.
 /// The pipe then stays empty until that is done.
@@ -33,6 +35,7 @@ impl Files {
     /// A new file and the program's end of it. The poller reports it once every copy of that end is closed.
     pub fn open(&mut self, poller: &Poller) -> io::Result<(FileId, OwnedFd)> {
         let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        rustix::fs::fcntl_setfl(&writer, OFlags::NONBLOCK)?;
         let file = FileId(rustix::fs::fstat(&writer)?.st_ino);
         poller.watch(&writer, Token::File(file))?;
         self.0.insert(file, Pipe { writer, readable: false });
@@ -41,6 +44,13 @@ impl Files {
 
     pub fn remove(&mut self, file: FileId, poller: &Poller) {
         self.0.remove(&file).into_iter().for_each(|pipe| poller.forget(pipe.writer));
+    }
+
+    pub fn pass_on(&self, file: FileId, slip: &Slip) {
+        if let Some(pipe) = self.0.get(&file) {
+            // The poller reports a file that was closed.
+            let _ = slips::write(&pipe.writer, slip);
+        }
     }
 
     pub fn set_readable(&mut self, file: FileId, readable: bool) {

@@ -36,6 +36,7 @@ impl<O: Observer> Server<O> {
                 }
             }
             Output::Readable { file, readable } => self.files.set_readable(file, readable),
+            Output::Slip { file, slip } => self.files.pass_on(file, &slip),
             Output::NodeChanged(node) => {
                 if self.prepared.contains(&node) {
                     let written = sysfs::write(

@@ -6,7 +6,7 @@
 
 mod rdma_cm;
 mod turns;
-mod umad;
+pub mod umad;
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};

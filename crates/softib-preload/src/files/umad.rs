@@ -1,16 +1,22 @@
 //! The `umadN` files, at version 5 of Linux's interface: C structs in, typed requests out.
 
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
+use std::os::fd::BorrowedFd;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use softib_proto::errno::Errno;
-use softib_proto::fabric;
-use softib_proto::umad::{Address, Grh, MAX_MESSAGE_LEN, Message, Registration, Reply, Request};
-use softib_wire::mad::Class;
+use softib_proto::fabric::{self, FileId};
+use softib_proto::umad::{
+    Address, Grh, MAX_MESSAGE_LEN, Message, Registration, Reply, Request, Slip,
+};
+use softib_wire::mad::{self, Class, Header};
 use softib_wire::{Gid, Lid, QKey, Qpn};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{File, Kind};
 use crate::abi::c_structs;
+use crate::process;
 
 const IOCTL_TYPE: u32 = 0x1b;
 const REGISTER: u32 = libc::_IOWR::<ib_user_mad_reg_req>(IOCTL_TYPE, 1) as u32;
@@ -71,6 +77,39 @@ c_structs! {
     }
 }
 
+/// For each agent: the P_Key index and the highest transaction ID of the requests that the fabric took.
+///
+/// A later request like them cannot be refused, so its write need not wait for the fabric. That lets a
+/// subnet manager keep several requests in flight.
+#[derive(Default)]
+pub struct Accepted(Mutex<BTreeMap<(FileId, u32), (u16, u32)>>);
+
+impl Accepted {
+    /// Closing a file leaves its entries behind.
+    const MAX_AGENTS: usize = 1024;
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<(FileId, u32), (u16, u32)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notes a request that is about to be sent, and says whether it is sure to be taken.
+    fn foresees(&self, agent: (FileId, u32), pkey_index: u16, transaction: u32) -> bool {
+        let mut agents = self.lock();
+        let known =
+            agents.get_mut(&agent).filter(|known| known.0 == pkey_index && known.1 < transaction);
+        known.map(|known| known.1 = transaction).is_some()
+    }
+
+    fn note(&self, agent: (FileId, u32), pkey_index: u16, transaction: u32) {
+        let mut agents = self.lock();
+        if agents.len() == Self::MAX_AGENTS {
+            agents.pop_first();
+        }
+        let known = agents.entry(agent).or_default();
+        *known = (pkey_index, known.1.max(transaction));
+    }
+}
+
 /// The header ends before its P_Key index until the program asks for that.
 fn header_len(file: File) -> usize {
     match file.kind {
@@ -101,14 +140,41 @@ pub fn write(file: File, written: &[u8]) -> Result<usize, Errno> {
         address: address_of(&header),
         bytes: bytes.to_vec(),
     };
-    request(file, Request::Send(message)).map(|_| written.len())
+    send(file, message).map(|()| written.len())
+}
+
+fn send(file: File, message: Message) -> Result<(), Errno> {
+    let process = process::current()?;
+    let header = Header::parse(&message.bytes).map_err(|_| Errno::EINVAL)?;
+    // Only a program that waits for a response cannot tell when its request went out.
+    let is_plain_request = message.timeout_ms != 0
+        && !header.method.is_response()
+        && message.bytes.len() == mad::LEN
+        && message.address.grh.is_none();
+    let (agent, pkey_index) = ((file.id, message.agent), message.address.pkey_index);
+    let transaction = header.transaction_id as u32;
+    if is_plain_request && process.umad_sends.foresees(agent, pkey_index, transaction) {
+        process.adapter.tell(fabric::Request::Umad(file.id, Request::Send(message)));
+        return Ok(());
+    }
+    request(file, Request::Send(message))?;
+    if is_plain_request {
+        process.umad_sends.note(agent, pkey_index, transaction);
+    }
+    Ok(())
 }
 
 /// A buffer that holds only the first datagram of a longer message gets that, and `ENOSPC`.
 pub fn read(file: File, buffer: &mut [u8]) -> Result<usize, Errno> {
-    let (start, room) = buffer.split_at_mut_checked(header_len(file)).ok_or(Errno::EINVAL)?;
+    let parts = buffer.split_at_mut_checked(header_len(file));
+    let (start, room) = parts.filter(|(_, room)| room.len() >= mad::LEN).ok_or(Errno::EINVAL)?;
     let receive = Request::Receive { room: room.len().try_into().unwrap_or(u32::MAX) };
-    let (message, length) = match request(file, receive)? {
+    // SAFETY: a closed descriptor only makes the call fail.
+    let reply = match softib_host::slips::read(unsafe { BorrowedFd::borrow_raw(file.fd) })? {
+        Slip::Message(message) => Reply::Message(message),
+        Slip::Fetch => request(file, receive)?,
+    };
+    let (message, length) = match reply {
         Reply::Message(message) => (message, None),
         Reply::TooLong { start, length } => (start, Some(length as usize)),
         _ => return Err(Errno::EPROTO),
@@ -171,6 +237,7 @@ pub unsafe fn ioctl(file: File, command: u32, argument: *mut c_void) -> Result<c
         UNREGISTER => {
             // SAFETY: likewise.
             let agent = unsafe { argument.cast::<u32>().read_unaligned() };
+            process::current()?.umad_sends.lock().remove(&(file.id, agent));
             request(file, Request::Unregister { agent }).map(drop)
         }
         _ => Err(Errno::ENOTTY),

@@ -167,6 +167,11 @@ pub enum Output {
         client: ClientId,
         notice: Notice,
     },
+    /// Pass it to whoever reads this `umad` file.
+    Slip {
+        file: FileId,
+        slip: umad::Slip,
+    },
     /// The file now has something to read, or no longer has.
     Readable {
         file: FileId,

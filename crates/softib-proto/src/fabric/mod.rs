@@ -271,9 +271,7 @@ impl Fabric {
             subnet::Output::Transmit(from, frame) => self.outgoing.push_back((from, frame)),
             subnet::Output::Device(device) => self.announce_device(device),
             subnet::Output::Forwarding => self.epoch += 1,
-            subnet::Output::Readable(file, readable) => {
-                self.outputs.push_back(Output::Readable { file, readable });
-            }
+            subnet::Output::Slip(file, slip) => self.outputs.push_back(Output::Slip { file, slip }),
             subnet::Output::Answer { node, query, answer } => {
                 self.with_cm(node, |cm, now, subnet| cm.handle_answer(now, query, answer, subnet));
             }

@@ -61,12 +61,10 @@ impl Subnet {
         request: Request,
     ) -> Result<Reply, Errno> {
         let file = self.umad_files.get_mut(&id).ok_or(Errno::EBADF)?;
-        let (port, was_readable) = (file.port, file.is_readable());
+        let port = file.port;
         let outcome =
             file.handle(now, &self.network[port].snapshot(port), &mut self.transactions, request);
-        if was_readable && !file.is_readable() {
-            self.network.outputs.push_back(Output::Readable(id, false));
-        }
+        self.hand_out_slips(id);
         self.run(now);
         outcome.map_err(|(errno, reason)| {
             if errno != Errno::EAGAIN {
@@ -84,10 +82,14 @@ impl Subnet {
         timed_out: bool,
     ) {
         let Some(file) = self.umad_files.get_mut(&id) else { return };
-        let was_readable = file.is_readable();
+
         file.deliver(&self.network[file.port].snapshot(file.port), agent, datagram, timed_out);
-        if !was_readable && file.is_readable() {
-            self.network.outputs.push_back(Output::Readable(id, true));
+        self.hand_out_slips(id);
+    }
+
+    fn hand_out_slips(&mut self, id: FileId) {
+        while let Some(slip) = self.umad_files.get_mut(&id).and_then(File::poll_slip) {
+            self.network.outputs.push_back(Output::Slip(id, slip));
         }
     }
 }

@@ -66,8 +66,8 @@ pub enum Output {
     Device(DeviceId),
     /// [`Subnet::forward`] may now answer differently.
     Forwarding,
-    /// A `umad` file now has something to read, or no longer has.
-    Readable(FileId, bool),
+    /// For the program that reads this `umad` file.
+    Slip(FileId, umad::Slip),
     Answer {
         node: NodeId,
         query: QueryId,

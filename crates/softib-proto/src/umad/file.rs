@@ -7,7 +7,7 @@ use softib_wire::{Gid, Lid, QKey, Qpn};
 
 use super::{
     Address, AgentId, Datagram, Grh, MAX_MESSAGE_LEN, Message, Owner, Patience, Refused,
-    Registration, Reply, Request, Transactions, invalid,
+    Registration, Reply, Request, Slip, Transactions, invalid,
 };
 use crate::device::{LinkLayer, Port, PortId};
 use crate::errno::Errno;
@@ -27,15 +27,33 @@ pub struct File {
     agents: [Option<(AgentId, Qpn)>; MAX_AGENTS],
     inbox: VecDeque<Message>,
     unread: usize,
+    /// The slips handed out since the program last showed that it had read them all.
+    slips: usize,
+    awaits_fetch: bool,
 }
 
 impl File {
     pub fn new(id: FileId, port: PortId) -> Self {
-        Self { id, port, agents: [None; MAX_AGENTS], inbox: VecDeque::new(), unread: 0 }
+        Self {
+            id,
+            port,
+            agents: [None; MAX_AGENTS],
+            inbox: VecDeque::new(),
+            unread: 0,
+            slips: 0,
+            awaits_fetch: false,
+        }
     }
 
-    pub fn is_readable(&self) -> bool {
-        !self.inbox.is_empty()
+    pub fn poll_slip(&mut self) -> Option<Slip> {
+        let next = self.inbox.front().filter(|_| !self.awaits_fetch)?;
+        self.slips += 1;
+        self.awaits_fetch = self.slips == Slip::MAX_UNREAD || next.bytes.len() > mad::LEN;
+        if self.awaits_fetch { Some(Slip::Fetch) } else { self.take_next().map(Slip::Message) }
+    }
+
+    fn take_next(&mut self) -> Option<Message> {
+        self.inbox.pop_front().inspect(|message| self.unread -= message.bytes.len())
     }
 
     pub fn handle(
@@ -93,14 +111,14 @@ impl File {
     }
 
     fn receive(&mut self, room: usize) -> Option<Reply> {
+        (self.slips, self.awaits_fetch) = (0, false);
         let next = self.inbox.front()?;
         let length = next.bytes.len();
         if length > room {
             let start = Message { bytes: next.bytes[..length.min(mad::LEN)].to_vec(), ..*next };
             return Some(Reply::TooLong { start, length: length as u32 });
         }
-        self.unread -= length;
-        self.inbox.pop_front().map(Reply::Message)
+        self.take_next().map(Reply::Message)
     }
 
     /// Queues what an agent received, or the header of its own request that timed out.

@@ -20,7 +20,7 @@ pub enum Request {
         agent: u32,
     },
     Send(Message),
-    /// Answered by [`Reply::Message`], or by [`Reply::TooLong`] if it has more than `room` bytes.
+    /// Follows a [`Slip::Fetch`]. Answered by [`Reply::Message`], or by [`Reply::TooLong`] if it has more than `room` bytes.
     Receive {
         room: u32,
     },
@@ -36,6 +36,20 @@ pub enum Reply {
         start: Message,
         length: u32,
     },
+}
+
+/// What the fabric hands a file ahead of time, so that most reads need no request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Slip {
+    /// It has at most one datagram's bytes.
+    Message(Message),
+    /// The next message takes a [`Request::Receive`]. No slip follows until then.
+    Fetch,
+}
+
+impl Slip {
+    /// The most that a file holds at once.
+    pub const MAX_UNREAD: usize = 16;
 }
 
 /// Which requests an agent takes. It always gets the responses to its own.

@@ -8,7 +8,7 @@ mod transactions;
 
 pub(crate) use datagram::Datagram;
 pub(crate) use file::File;
-pub use message::{Address, Grh, Kind, Message, Registration, Reply, Request};
+pub use message::{Address, Grh, Kind, Message, Registration, Reply, Request, Slip};
 pub(crate) use transactions::{AgentId, Outcome, Owner, Patience, Transactions};
 
 use crate::errno::Errno;

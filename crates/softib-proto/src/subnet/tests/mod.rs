@@ -5,13 +5,15 @@ mod agents;
 mod forwarding;
 mod transactions;
 
+use std::collections::VecDeque;
+
 use softib_wire::mad::smp::{self, Keys};
 use softib_wire::mad::{self, Attribute, Class, Header, Layout, Method, Status};
 use softib_wire::{Lid, QKey, Qpn};
 
 use super::*;
 use crate::time::Duration;
-use crate::umad::{Address, Kind, Message, Registration, Reply, Request};
+use crate::umad::{Address, Kind, Message, Registration, Reply, Request, Slip};
 
 /// Two leaves of two hosts each, and two spines.
 const TREE: &str = "version = 1\n[fat_tree]\nhosts = 4\nports = 4\n";
@@ -24,6 +26,7 @@ struct Bench {
     /// Decides which datagrams are lost.
     lose: Box<dyn FnMut(&Frame) -> bool>,
     files: u64,
+    slips: BTreeMap<FileId, VecDeque<Slip>>,
 }
 
 /// An agent, and its file.
@@ -40,6 +43,7 @@ impl Bench {
             answers: Vec::new(),
             lose: Box::new(|_| false),
             files: 0,
+            slips: BTreeMap::new(),
         }
     }
 
@@ -76,6 +80,11 @@ impl Bench {
                         Ok(way) => self.subnet.handle_mad(self.now, way.to[0], frame),
                         Err(event) => self.events.push(event),
                     }
+                }
+                Output::Slip(file, slip) => {
+                    let unread = self.slips.entry(file).or_default();
+                    unread.push_back(slip);
+                    assert!(unread.len() <= Slip::MAX_UNREAD);
                 }
                 Output::Event(_, event) => self.events.push(event),
                 Output::Answer { answer, .. } => self.answers.push(answer),
@@ -121,9 +130,13 @@ impl Bench {
     }
 
     fn receive(&mut self, Program(file, _): Program) -> Option<Message> {
+        self.drive();
+        if let Slip::Message(message) = self.slips.get_mut(&file)?.pop_front()? {
+            return Some(message);
+        }
         match self.subnet.handle_umad(self.now, file, Request::Receive { room: u32::MAX }) {
             Ok(Reply::Message(message)) => Some(message),
-            _ => None,
+            other => panic!("{other:?}"),
         }
     }
 

@@ -48,6 +48,7 @@ fn a_long_reply_arrives_whole_despite_loss() {
     bench.wait(Duration::from_secs(30));
 
     let expected = 32 + 12 * 9;
+    assert_eq!(bench.slips.remove(&client.0).unwrap(), [Slip::Fetch]);
     let Ok(Reply::TooLong { start, length }) =
         bench.subnet.handle_umad(bench.now, client.0, Request::Receive { room: 256 })
     else {
@@ -101,4 +102,21 @@ fn a_method_has_one_agent_on_a_port_and_issm_one_holder() {
     assert_eq!(bench.open("node1", Kind::Issm(0)), Err(Errno::EAGAIN));
     bench.subnet.close_file(bench.now, issm);
     assert!(!is_sm(&bench));
+}
+
+#[test]
+fn unread_messages_keep_their_order() {
+    let mut bench = Bench::new(TREE, Manager::BuiltIn);
+    let client = bench.program("node1", Class::PERFORMANCE, &[]);
+    for transaction_id in 0..50 {
+        let header =
+            Header { transaction_id, ..Header::new(Class::PERFORMANCE, 1, Method::GET, 1) };
+        bench.send(client, bench.lid("node3"), 100, datagram(header));
+    }
+    let responses = std::iter::from_fn(|| bench.receive(client));
+    assert!(
+        responses
+            .map(|response| Header::parse(&response.bytes).unwrap().transaction_id as u32)
+            .eq(0..50)
+    );
 }
