@@ -14,4 +14,5 @@ mod manual;
 mod middleware;
 mod networks;
 mod pyverbs;
+mod subnet;
 mod survival;
