@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
-use softib_wire::Error;
+use softib_wire::cm::Datagram;
+use softib_wire::mad::Class;
 use softib_wire::packet::{Icrc, Network, Packet, Start};
+use softib_wire::{Error, Qpn};
 
 use crate::emitted;
 
@@ -33,6 +35,10 @@ fn check(path: &Path) -> usize {
             let id = if let Network::Ipv4(ip, _) = packet.network { ip.id } else { 0 };
             let datagram = &bytes[bytes.len() + 8 - usize::from(udp.len)..];
             assert_eq!(Icrc::check_udp(from, to, datagram), Some(id), "{}", path.display());
+        }
+        if packet.headers.bth.dest_qp == Qpn::GSI && packet.payload[1] == Class::COMMUNICATION.0 {
+            let again = Datagram::parse(packet.payload).and_then(|datagram| datagram.emit());
+            assert_eq!(again.unwrap(), packet.payload, "{}", path.display());
         }
         count += 1;
     }

@@ -128,3 +128,11 @@ fn indications_die_with_their_id() {
     pair.destroy(SERVER);
     assert_eq!((pair.told(SERVER), pair.sent()), (vec![], vec![Kind::DREP]));
 }
+
+#[test]
+fn a_peer_cannot_keep_a_destroyed_id_alive_for_long() {
+    let connect = Connect { local_response_timeout: 31, ..request(CLIENT) };
+    let mut pair = Pair::listening().establish(connect);
+    pair.destroy(SERVER);
+    assert_eq!(pair.run_until_idle(), 16 * Duration::from_secs(8));
+}

@@ -104,3 +104,30 @@ fn a_listener_migrates_with_its_unread_requests() {
     rig.tell(new, Request::Accept { id, uid: 2, parameters: Some(with_qpn(2)) });
     rig.expect(client, EventType::ConnectResponse);
 }
+
+#[test]
+fn a_request_waits_briefly_for_a_server_that_is_between_listeners() {
+    let (mut rig, server, client) = Rig::pair(LinkLayer::InfiniBand);
+    let listener = rig.listen(server, TCP, at(SERVER), 0);
+    rig.connect(client, TCP, SERVER, 1);
+    rig.expect(server, EventType::ConnectRequest);
+    rig.tell(server, Request::Destroy(listener));
+
+    rig.connect(client, TCP, SERVER, 2);
+    assert_eq!(rig.next(client), None);
+    let listener = rig.listen(server, TCP, at(SERVER), 0);
+    rig.expect(server, EventType::ConnectRequest);
+
+    rig.tell(server, Request::Destroy(listener));
+    rig.connect(client, TCP, SERVER, 3);
+    rig.wait();
+    assert_eq!(
+        (rig.expect(client, EventType::Rejected).status, rig.now),
+        (8, Instant(2_000_000_000))
+    );
+
+    rig.fabric.close_file(rig.now, server.file);
+    let late = rig.open(1);
+    rig.connect(late, TCP, SERVER, 4);
+    assert_eq!(rig.expect(late, EventType::Rejected).status, 8);
+}
