@@ -63,10 +63,12 @@ struct Run {
     timeout: Duration,
     last_progress: [Instant; 2],
     completions: [Vec<Completion>; 2],
+    /// Whether to print every arrival and event, as a replay of one seed does.
+    is_traced: bool,
 }
 
 impl Run {
-    fn new(seed: u64, sources: &[Vec<u8>; 2]) -> Self {
+    fn new(seed: u64, sources: &[Vec<u8>; 2], is_traced: bool) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let (depth, timeout) = (Some(random.random_range(1..=4)), random.random_range(8..=12));
         let psn = Some(Psn::new(0u32.wrapping_sub(random.random_range(0..64))));
@@ -110,6 +112,7 @@ impl Run {
             timeout: Duration::from_nanos(4096 << timeout),
             last_progress: [Instant(0); 2],
             completions: Default::default(),
+            is_traced,
             random,
         };
         for side in 0..2 {
@@ -149,7 +152,16 @@ impl Run {
     fn happen(&mut self, side: usize, happening: Happening) {
         let host = &mut self.hosts[side];
         match happening {
-            Happening::Arrive(datum) => host.take_in(&datum),
+            Happening::Arrive(datum) => {
+                host.take_in(&datum);
+                if self.is_traced {
+                    let (bth, syndrome) =
+                        (datum.headers.bth, datum.headers.aeth.map(|aeth| aeth.syndrome));
+                    println!("{:?} to {side}: {} {} {syndrome:?}", host.now, bth.opcode, bth.psn);
+                    std::iter::from_fn(|| host.engine.poll_event())
+                        .for_each(|event| println!("  {event}"));
+                }
+            }
             Happening::Post(index) => {
                 let Message { work, length, .. } = self.plans[side][index];
                 let area = if matches!(work, Work::Read { .. } | Work::FetchAdd { .. }) {
@@ -179,7 +191,9 @@ impl Run {
                 self.happen(side, happening);
             }
             for side in 0..2 {
-                while self.hosts[side].engine.has_transmit() {
+                while self.hosts[side].engine.has_transmit()
+                    || !self.hosts[side].link.outbox.is_empty()
+                {
                     self.hosts[side]
                         .transmit()
                         .into_iter()
@@ -331,7 +345,7 @@ fn every_message_arrives_once_in_order_and_intact_or_fails_with_the_right_status
     let mut succeeded = 0;
     for seed in first..end {
         let outcome = std::panic::catch_unwind(|| {
-            let mut run = Run::new(seed, &sources);
+            let mut run = Run::new(seed, &sources, end - first == 1);
             run.play();
             run.check_end(0) + run.check_end(1)
         });
