@@ -72,7 +72,7 @@ impl Engine {
     }
 
     /// Takes in a packet or a run. Its ACK leaves with the next [`transmit`](Self::transmit), so
-    /// that one ACK can cover a whole batch.
+    /// that one ACK can cover a whole batch. The reply to a READ or an atomic may go to `link` at once.
     #[inline]
     pub fn handle_packet(
         &mut self,
