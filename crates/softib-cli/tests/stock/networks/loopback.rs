@@ -22,7 +22,7 @@ fn every_byte_arrives_on_every_transport() {
         "rc pipeline fence atomics contended-atomics window-2 remote-protection",
     );
     // UC does not resend, so its messages must fit the socket's buffer.
-    check_bytes(&server, &client, "-m 65537 uc ud");
+    check_bytes(&server, &client, "-m 65537 uc ud xrc");
 }
 
 #[test]
