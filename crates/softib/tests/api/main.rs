@@ -6,6 +6,7 @@ mod futures;
 mod paths;
 mod simulation;
 mod transfers;
+mod udp;
 
 use softib::{Connection, Listener, Node, Options};
 
