@@ -96,7 +96,7 @@ impl Fabric {
         node: NodeId,
         device: DeviceId,
         destination: IpAddr,
-    ) -> Result<Ends, Option<subnet::Event>> {
+    ) -> Result<Ends, Option<Box<subnet::Event>>> {
         if self.subnet.node_of(device) != Some(node) {
             return Err(None);
         }
@@ -109,7 +109,7 @@ impl Fabric {
                     return Ok(Ends { port, source, sgid, dgid, pkey });
                 }
                 Ok(_) => {}
-                Err(event) => failure = failure.or(Some(event)),
+                Err(event) => failure = failure.or(Some(Box::new(event))),
             }
         }
         Err(failure)
@@ -122,7 +122,7 @@ impl Fabric {
         destination: IpAddr,
     ) -> Result<Ends, Errno> {
         self.find_ends(node, device, destination).map_err(|failure| {
-            failure.into_iter().for_each(|event| self.record(Some(node), None, event));
+            failure.into_iter().for_each(|event| self.record(Some(node), None, *event));
             Errno::EHOSTUNREACH
         })
     }

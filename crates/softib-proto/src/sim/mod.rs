@@ -33,7 +33,7 @@ pub enum Happening {
 }
 
 enum Due {
-    Arrival(ClientId, PortId, Frame),
+    Arrival(ClientId, PortId, Box<Frame>),
     Wake(ClientId),
 }
 
@@ -136,7 +136,7 @@ impl World {
         {
             Some(Due::Arrival(client, port, frame)) => {
                 if self.processes.get(&client).is_none_or(|process| !process.is_dead) {
-                    self.fabric.handle_frame(self.now, port, frame);
+                    self.fabric.handle_frame(self.now, port, *frame);
                 }
             }
             Some(Due::Wake(client)) => {
@@ -160,7 +160,7 @@ impl World {
     fn drain_process(&mut self, client: ClientId) {
         let Some(mut process) = self.processes.remove(&client) else { return };
         for (left, port, frame) in process.transmit(self.now) {
-            self.plan(left + LATENCY, Due::Arrival(client, port, frame));
+            self.plan(left + LATENCY, Due::Arrival(client, port, Box::new(frame)));
         }
         while let Some(notification) = process.engine.poll_notification() {
             self.happenings.push_back(Happening::Notification(client, notification));
