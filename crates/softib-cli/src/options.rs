@@ -97,7 +97,6 @@ impl FabricArgs {
             backlog_limit: self.backlog.unwrap_or(defaults.backlog_limit),
             strict: self.strict,
             capture: self.capture.is_wanted(),
-            ..defaults
         };
         let endpoint = self.udp.as_deref().map(Endpoint::find).transpose()?;
         let mut topology =
