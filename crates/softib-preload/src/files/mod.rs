@@ -247,8 +247,8 @@ impl File {
     /// `argument` is what `request` calls for.
     pub unsafe fn ioctl(self, request: u32, argument: *mut c_void) -> Result<c_int, Errno> {
         match self.kind {
-            // SAFETY: the caller's promise.
             Kind::Umad | Kind::UmadWithPKeyIndex => {
+                // SAFETY: the caller's promise.
                 contained(|| unsafe { umad::ioctl(self, request, argument) })
             }
             Kind::RdmaCm | Kind::Issm => Err(Errno::ENOTTY),
