@@ -16,6 +16,7 @@ mod manual;
 mod middleware;
 mod networks;
 mod pyverbs;
+mod rdma_cm;
 mod rust_api;
 mod subnet;
 mod survival;
