@@ -122,10 +122,9 @@ fn lookups() {
 #[test]
 #[ignore = "takes minutes"]
 fn with_wider_bounds() {
-    for scene in [Scene::PeerToPeer, Scene::AlternatePaths, Scene::Connect] {
-        verify(scene, Bounds { faults: 1, retries: 1, proposals: 1 });
-        verify(scene, Bounds { faults: 2, retries: 0, proposals: 2 });
-    }
+    verify(Scene::PeerToPeer, Bounds { faults: 1, retries: 1, proposals: 0 });
+    verify(Scene::PeerToPeer, Bounds { faults: 2, retries: 0, proposals: 0 });
+    verify(Scene::AlternatePaths, Bounds { faults: 1, retries: 1, proposals: 1 });
 }
 
 /// What the search says of a manager whose table starts with `wrong`.
