@@ -20,3 +20,4 @@ mod rdma_cm;
 mod rust_api;
 mod subnet;
 mod survival;
+mod xrc;
