@@ -70,7 +70,7 @@ install_conda_programs() {
 
 # Builds the softib command for release and puts it first on the PATH.
 build_softib() {
-    install_rust && cargo build --release --locked -p softib-cli "$@" || return
+    install_rust && cargo build --release --locked -p softib-cli || return
     PATH=$(realpath "${CARGO_TARGET_DIR:-target}")/release:$PATH
 }
 
