@@ -34,6 +34,9 @@ pub(super) struct Qp {
     pub multicast_groups: u32,
 }
 
+// With its read history, an idle queue pair then stays under 4 KiB beyond its queues.
+const _: () = assert!(size_of::<Qp>() <= 2048);
+
 impl Qp {
     pub fn new(connection: Connection, send_queue: SendQueue, receiver: Receiver) -> Self {
         Self {

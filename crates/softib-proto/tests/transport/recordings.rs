@@ -234,11 +234,11 @@ fn our_responder_answers_as_linux_answered() {
             }
         }
         assert_same(name, &answers, &recording, true);
-        let requests = recording.iter().filter(|recorded| !recorded.is_response());
+        let mut requests = recording.iter().filter(|recorded| !recorded.is_response());
         let last = recording
             .iter()
             .rfind(|it| it.is_response())
-            .or(requests.last())
+            .or(requests.next_back())
             .unwrap()
             .datum
             .headers

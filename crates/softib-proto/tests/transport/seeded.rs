@@ -42,7 +42,7 @@ fn bytes(host: &Host, range: Range<u32>) -> Vec<u8> {
 }
 
 enum Happening {
-    Arrive(Datum),
+    Arrive(Box<Datum>),
     Post(usize),
     Receive,
 }
@@ -144,7 +144,7 @@ impl Run {
                 0
             };
             if !self.random.random_bool(self.loss) {
-                self.schedule(10 + late, to, Happening::Arrive(datum.clone()));
+                self.schedule(10 + late, to, Happening::Arrive(datum.clone().into()));
             }
         }
     }
