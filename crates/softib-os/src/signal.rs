@@ -66,8 +66,8 @@ impl Signals {
         // SAFETY: `set` is a signal set.
         match unsafe { libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) } {
             -1 => Err(io::Error::last_os_error()),
-            // SAFETY: the descriptor is new, so nothing else owns it.
             raw => Ok(Self {
+                // SAFETY: the descriptor is new, so nothing else owns it.
                 file: unsafe { OwnedFd::from_raw_fd(raw) },
                 old_mask,
                 children_were_ignored,
