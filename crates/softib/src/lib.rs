@@ -19,7 +19,7 @@
 //!     while let Some(message) = connection.recv().await? {
 //!         connection.send(&message.data).await?;
 //!     }
-//!     softib::Result::Ok(())
+//!     Ok::<(), softib::Error>(())
 //! });
 //!
 //! let client = simulation.node("client")?;
