@@ -28,6 +28,8 @@ pub(super) struct Outlet {
     unannounced: Vec<News>,
     /// The requests sent since the program last polled in vain.
     pub burst: u64,
+    /// Counts the records put in lanes.
+    pub sent: u64,
     /// Why a way could not be made. Its packets are lost.
     pub failure: Option<io::Error>,
 }
@@ -40,7 +42,15 @@ struct News {
 
 impl Outlet {
     pub fn new(ways: Ways, tally: Tally) -> Self {
-        Self { ways, outbox: None, tally, unannounced: Vec::new(), burst: 0, failure: None }
+        Self {
+            ways,
+            outbox: None,
+            tally,
+            unannounced: Vec::new(),
+            burst: 0,
+            sent: 0,
+            failure: None,
+        }
     }
 
     #[inline]
@@ -131,6 +141,7 @@ impl Link for Links<'_> {
             _ => (to.port, false),
         };
         let is_request = !headers.bth.opcode.is_response();
+        self.outlet.sent += 1;
         self.outlet.burst += u64::from(is_request);
         sender.is_streaming = is_request && self.outlet.burst > STREAM && length < LONGEST_STREAMED;
         sender.name_route(&mut way.route_number, port, to.route);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LockResult, Mutex, MutexGuard, PoisonError};
+use std::sync::{LockResult, Mutex, MutexGuard, PoisonError, TryLockError};
 
 thread_local! {
     static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
@@ -40,6 +40,10 @@ impl<T> Fair<T> {
         let uncontended =
             if self.waiting.load(Relaxed) == 0 { self.mutex.try_lock().ok() } else { None };
         Held::new(uncontended.unwrap_or_else(|| self.wait()))
+    }
+
+    pub fn is_taken(&self) -> bool {
+        matches!(self.mutex.try_lock(), Err(TryLockError::WouldBlock))
     }
 
     #[cold]

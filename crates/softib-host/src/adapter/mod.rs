@@ -252,7 +252,9 @@ impl Adapter {
             && (machine.is_network_due() || machine.has_arrivals() || machine.engine.has_transmit())
         {
             let now = machine.now();
-            machine.pace.fruitful |= machine.step(now, Batch::Some) != 0;
+            let sent = machine.outlet.sent;
+            machine.pace.moved = machine.step(now, Batch::Some) as u64 + machine.outlet.sent - sent;
+            machine.pace.fruitful |= machine.pace.moved != 0;
             machine.hand_over(now);
         }
         let found = harvest(&mut machine.engine);

@@ -33,6 +33,8 @@ pub(super) struct Pace {
     pub alarm: Option<Instant>,
     /// Counts the program's calls other than polls.
     pub calls: u64,
+    /// The records that the last poll moved. Each counts as a poll, or a busy program would seem a slow one.
+    pub moved: u64,
     round_began: Instant,
     /// Whether a packet or a completion came in this round.
     pub fruitful: bool,
@@ -49,6 +51,7 @@ impl Default for Pace {
             attention: Attention::Asleep,
             alarm: None,
             calls: 0,
+            moved: 0,
             round_began: Instant::default(),
             fruitful: false,
             idle_since: Instant::default(),
@@ -89,9 +92,10 @@ impl Machine {
     /// Counts a poll, and says whether the caller should yield its CPU once it has let go of the lock.
     #[inline]
     pub(super) fn count_poll(&mut self) -> bool {
-        let polls = self.signs.polls.load(Relaxed) + 1;
+        let before = self.signs.polls.load(Relaxed);
+        let polls = before + 1 + std::mem::take(&mut self.pace.moved);
         self.signs.polls.store(polls, Relaxed);
-        polls.is_multiple_of(POLLS_PER_ROUND) && self.end_round()
+        polls / POLLS_PER_ROUND != before / POLLS_PER_ROUND && self.end_round()
     }
 
     fn end_round(&mut self) -> bool {

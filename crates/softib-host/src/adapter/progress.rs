@@ -93,7 +93,9 @@ impl Progress {
         }
         self.last_tick = Instant::now();
         let polls = self.shared.signs.polls.load(Relaxed);
+        // One call that moves bulk data can outlast a tick.
         polls - std::mem::replace(&mut self.polls_seen, polls) >= POLLS_PER_ROUND
+            || self.shared.machine.is_taken()
     }
 
     fn until_tick(&self) -> Duration {
@@ -155,9 +157,11 @@ impl Progress {
             }
             let now = machine.now();
             machine.run_timers(now);
-            let busy = machine.step_in_background(now, Batch::Some) != 0;
+            let sent = machine.outlet.sent;
+            let busy =
+                machine.step_in_background(now, Batch::Some) != 0 || machine.outlet.sent != sent;
             if busy {
-                last_packet = Some(now);
+                last_packet = Some(machine.now());
             } else if !passive || last_packet.is_none_or(|last| clock.real(now - last) >= LINGER) {
                 machine.announce(Attention::Asleep);
                 machine.send_out(now);
