@@ -62,6 +62,7 @@ macro_rules! c_structs {
         )*
 
         #[cfg(test)]
+        #[cfg_attr(not(feature = "stock"), allow(dead_code, reason = "only the checks against the headers read it"))]
         pub(super) const LAYOUTS: &[$crate::abi::check::Layout] = &[$($crate::abi::check::Layout {
             c_type: [$($c_type,)? concat!("struct ", stringify!($name))][0],
             size: size_of::<$name>(),
