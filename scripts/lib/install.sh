@@ -55,18 +55,41 @@ make_cache() {
     return 1
 }
 
-# Newer than Debian's, and built with an RPATH.
-install_conda_programs() {
-    local conda
+# install_from_conda DIRECTORY PROGRAM PACKAGE...: makes DIRECTORY in the cache, unless PROGRAM is there.
+install_from_conda() {
+    local conda prefix=$SOFTIB_TEST_CACHE/$1 program=$2
+    shift 2
     make_cache || return
-    [[ -x $SOFTIB_TEST_CACHE/conda/bin/ucx_perftest ]] && return
+    [[ -x $prefix/bin/$program ]] && return
     if ! conda=$(command -v micromamba mamba conda | head -n 1) && [[ -z $conda ]]; then
-        echo "rdma-core 65 and UCX 1.22 come from conda-forge: install micromamba first." >&2
+        echo "These come from conda-forge, so install micromamba first: $*" >&2
         return 1
     fi
-    (umask 022 && "$conda" create -qy -p "$SOFTIB_TEST_CACHE/conda" \
-        --override-channels -c conda-forge rdma-core=65 ucx=1.22 >&2)
+    (umask 022 && "$conda" create -qy -p "$prefix" --override-channels -c conda-forge "$@" >&2)
 }
+
+# Newer than Debian's, and built with an RPATH.
+install_conda_programs() {
+    install_from_conda conda ucx_perftest rdma-core=65 ucx=1.22
+}
+
+# Those that Debian 12 lacks. They go last on the PATH, since ruff brings a Python of its own.
+install_linters() {
+    install_from_conda linters actionlint actionlint=1.7 ruff=0.16 || return
+    PATH=$PATH:$SOFTIB_TEST_CACHE/linters/bin
+}
+
+# Podman's default profile. Installing its package would bring in a container engine's networking.
+install_seccomp_profile() (
+    set -o pipefail
+    make_cache && cd "$SOFTIB_TEST_CACHE" || exit
+    [[ -s seccomp.json ]] && exit
+    umask 022
+    apt-get -qq -o APT::Sandbox::User=root download golang-github-containers-common &&
+        dpkg-deb --fsys-tarfile golang-github-containers-common_*.deb |
+        tar -x --strip-components=4 ./usr/share/containers/seccomp.json &&
+        rm golang-github-containers-common_*.deb
+)
 
 # Builds the softib command for release and puts it first on the PATH.
 build_softib() {

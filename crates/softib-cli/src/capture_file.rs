@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -12,7 +11,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use softib_trace::capture::{Content, ReadError, Reader, Record};
 use softib_trace::text::printable;
 
-use crate::say;
+use crate::message::say;
 
 /// Work that ends sooner shows no progress.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -112,17 +111,4 @@ impl CaptureFile {
         }
         Ok(())
     }
-}
-
-/// The exit status of a command that reads captures. Its reader may go away, as `head` does.
-pub fn exit_status(outcome: Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
-    }
-    say(format_args!("{error:#}"));
-    ExitCode::FAILURE
 }

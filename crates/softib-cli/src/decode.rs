@@ -1,7 +1,7 @@
 //! `softib decode`: lists a capture's packets, or takes a pasted dump apart.
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use softib_trace::decode::{Listing, Structure, Style, parse_hex};
 
-use crate::capture_file::{CaptureFile, exit_status};
+use crate::capture_file::CaptureFile;
+use crate::message::{BadUsage, say};
+use crate::output;
 
-const OUTPUT_BUFFER_LEN: usize = 64 << 10;
 const MAX_DUMP_LEN: u64 = 1 << 20;
 
 #[derive(clap::Args)]
@@ -42,12 +43,13 @@ enum StructureName {
     MadIfc,
 }
 
-pub fn run(args: &Args) -> ExitCode {
-    exit_status(match (args.structure, &args.input[..]) {
-        (Some(name), _) => decode_dump(args, name),
-        (None, [path]) => list(path.as_ref(), Style { verbose: args.verbose, json: args.json }),
-        (None, _) => Err(anyhow::anyhow!("decode takes one capture; for hexadecimal, add --as")),
-    })
+pub fn run(args: &Args) -> Result<ExitCode> {
+    match (args.structure, &args.input[..]) {
+        (Some(name), _) => decode_dump(args, name)?,
+        (None, [path]) => list(path.as_ref(), Style { verbose: args.verbose, json: args.json })?,
+        (None, _) => bail!(BadUsage("decode takes one capture; for hexadecimal, add --as")),
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn list(path: &Path, style: Style) -> Result<()> {
@@ -55,8 +57,7 @@ fn list(path: &Path, style: Style) -> Result<()> {
     let is_saved = rustix::fs::fstat(io::stdout())
         .is_ok_and(|about| rustix::fs::FileType::from_raw_mode(about.st_mode).is_file());
     let mut capture = CaptureFile::open(path, is_saved)?;
-    let output = BufWriter::with_capacity(OUTPUT_BUFFER_LEN, io::stdout().lock());
-    let mut listing = Listing { output, style };
+    let mut listing = Listing { output: output::open(), style };
     loop {
         let mut written = Ok(());
         let has_more = capture.read_some(|record| {
@@ -75,7 +76,7 @@ fn decode_dump(args: &Args, name: StructureName) -> Result<()> {
     let mut text = args.input.join(" ".as_ref()).into_encoded_bytes();
     if text == b"-" {
         if io::stdin().is_terminal() {
-            crate::say("paste the dump, then press Ctrl-D");
+            say("paste the dump, then press Ctrl-D");
         }
         text.clear();
         io::stdin()
@@ -95,5 +96,5 @@ fn decode_dump(args: &Args, name: StructureName) -> Result<()> {
     let sections = structure.decode(&parse_hex(&String::from_utf8_lossy(&text))?)?;
     let text =
         if args.json { serde_json::to_string(&sections)? + "\n" } else { sections.to_string() };
-    io::stdout().write_all(text.as_bytes()).context("cannot write the fields")
+    output::print(text).context("cannot write the fields")
 }

@@ -2,23 +2,23 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use softib_proto::event::Record;
 use softib_trace::diagnosis::{Diagnosis, Finding};
 
-use crate::say;
+use crate::message::say;
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Diagnosis")]
 pub struct DiagnosisArgs {
     /// Say what went wrong and why, for each failed verb, rejection, error completion and drop
     #[arg(long)]
-    explain: bool,
-    /// Write the same to this file, as JSON Lines
+    pub explain: bool,
+    /// Write what went wrong to this file, as JSON Lines
     #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
+    pub report: Option<PathBuf>,
 }
 
 #[derive(Debug, Default)]
@@ -39,19 +39,21 @@ impl DiagnosisArgs {
     pub fn is_given(&self) -> bool {
         *self != Self::default()
     }
-
-    pub fn open(&self) -> Result<Diagnoser> {
-        let create = |path: &PathBuf| {
-            let file =
-                File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
-            anyhow::Ok(Report { path: path.clone(), file: Ok(file) })
-        };
-        let report = self.report.as_ref().map(create).transpose()?;
-        Ok(Diagnoser { diagnosis: Diagnosis::default(), explains: self.explain, report })
-    }
 }
 
 impl Diagnoser {
+    pub fn new(explains: bool) -> Self {
+        Self { explains, ..Self::default() }
+    }
+
+    pub fn report_to(&mut self, path: Option<&Path>) -> Result<()> {
+        let Some(path) = path else { return Ok(()) };
+        let file =
+            File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+        self.report = Some(Report { path: path.to_owned(), file: Ok(file) });
+        Ok(())
+    }
+
     pub fn observe(&mut self, record: &Record) {
         if let Some(finding) = self.diagnosis.observe(record) {
             self.tell(&finding);

@@ -1,17 +1,16 @@
 //! `softib doctor`: what this machine allows, found out by trying it.
 
 use std::ffi::OsStr;
-use std::io::Write;
 use std::net::Ipv4Addr;
 use std::process::{Command, ExitCode};
-use std::{env, fs, io};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use softib_host::directory::Directory;
 use softib_os::ring::{Consumer, Producer};
 use softib_os::udp::{Numbering, probe_numbering};
 
-use crate::{environment, library};
+use crate::{environment, library, output};
 
 /// A check says what it found, or else what is wrong and how to mend it.
 struct Check {
@@ -21,18 +20,19 @@ struct Check {
     run: fn() -> Result<String>,
 }
 
-const CHECKS: [Check; 7] = [
+const CHECKS: [Check; 8] = [
     Check { name: "preloading", is_required: true, run: preloading },
     Check { name: "shared memory", is_required: true, run: shared_memory },
     Check { name: "/proc", is_required: true, run: proc_files },
     Check { name: "stock libraries", is_required: false, run: stock_libraries },
+    Check { name: "/dev/shm", is_required: false, run: shm_directory },
     Check { name: "direct placement", is_required: false, run: direct_placement },
     Check { name: "UDP offload", is_required: false, run: udp_offload },
     Check { name: "UDP buffers", is_required: false, run: udp_buffers },
 ];
 
 pub fn run() -> Result<ExitCode> {
-    let mut status = ExitCode::SUCCESS;
+    let (mut status, mut lines) = (ExitCode::SUCCESS, String::new());
     for check in CHECKS {
         let (verdict, text) = match (check.run)() {
             Ok(text) => ("ok", text),
@@ -42,8 +42,9 @@ pub fn run() -> Result<ExitCode> {
             }
             Err(error) => ("limited", format!("{error:#}")),
         };
-        writeln!(io::stdout(), "{verdict:<8}{}: {text}", check.name)?;
+        lines += &format!("{verdict:<8}{}: {text}\n", check.name);
     }
+    output::print(lines)?;
     Ok(status)
 }
 
@@ -70,13 +71,20 @@ fn preloading() -> Result<String> {
 fn shared_memory() -> Result<String> {
     Producer::create().context("memfd_create is refused; allow it in the seccomp profile")?;
     let ring = softib_os::ring::SIZE >> 10;
-    let others = rustix::fs::statvfs("/dev/shm").map_or_else(
-        |_| "there is none, and MPI may want one".to_owned(),
-        |shm| format!("its {} MiB are left to MPI and UCX", (shm.f_bavail * shm.f_frsize) >> 20),
+    Ok(format!("up to {ring} KiB each way for two processes that talk, none of it in /dev/shm"))
+}
+
+fn shm_directory() -> Result<String> {
+    const AMPLE_MIB: u64 = 256;
+    const ADVICE: &str = "softib needs none, but MPI and UCX may run short";
+    let status = rustix::fs::statvfs("/dev/shm")
+        .with_context(|| format!("{ADVICE}; mount a tmpfs there"))?;
+    let free = status.f_bavail.saturating_mul(status.f_frsize) >> 20;
+    ensure!(
+        free >= AMPLE_MIB,
+        "{free} MiB are free; {ADVICE}; give a container --shm-size={AMPLE_MIB}m"
     );
-    Ok(format!(
-        "up to {ring} KiB each way for two processes that talk, none in /dev/shm ({others})"
-    ))
+    Ok(format!("{free} MiB are free"))
 }
 
 fn proc_files() -> Result<String> {

@@ -1,16 +1,16 @@
 //! `softib explain`: rebuilds a capture's connections and says what went wrong.
 
 use std::fs;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use softib_trace::explain::{Analysis, Report};
 use softib_trace::text::printable;
 
-use crate::capture_file::{CaptureFile, exit_status};
+use crate::capture_file::CaptureFile;
+use crate::{output, overwrite};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,24 +20,15 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// Also write a self-contained page, with a sequence diagram for each connection
-    #[arg(long, value_name = "OUT")]
+    #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
 
-pub fn run(args: &Args) -> ExitCode {
-    exit_status(explain(args))
-}
-
-fn explain(args: &Args) -> Result<()> {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|about| (about.dev(), about.ino()));
-    if args
-        .html
-        .as_deref()
-        .and_then(identity)
-        .is_some_and(|page| identity(&args.file) == Some(page))
-    {
-        bail!("--html names the capture itself");
-    }
+pub fn run(args: &Args) -> Result<ExitCode> {
+    overwrite::ensure_distinct(&[
+        ("the capture", Some(&args.file)),
+        ("--html", args.html.as_deref()),
+    ])?;
     let mut capture = CaptureFile::open(&args.file, true)?;
     let mut analysis = Analysis::new(args.html.is_some());
     while capture.read_some(|record| analysis.add(record)) {}
@@ -48,11 +39,11 @@ fn explain(args: &Args) -> Result<()> {
             .with_context(|| format!("cannot write {}", printable(&path.to_string_lossy())))?;
     }
     print(&report, args.json).context("cannot write the report")?;
-    capture.close()
+    capture.close().map(|()| ExitCode::SUCCESS)
 }
 
 fn print(report: &Report, json: bool) -> io::Result<()> {
-    let mut output = BufWriter::new(io::stdout().lock());
+    let mut output = output::open();
     if json {
         serde_json::to_writer(&mut output, report)?;
         writeln!(output)?;

@@ -21,7 +21,7 @@ pub fn install(directory: &Path) -> Result<()> {
     );
     ensure!(
         !rustix::fs::statvfs(directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC),
-        "{parent} is mounted noexec, so no library can be loaded from it; set TMPDIR to another directory"
+        "{parent} is mounted noexec, so no library can be loaded from it; set TMPDIR to a directory that is not"
     );
     write(&path_in(directory)).with_context(|| format!("cannot put {FILE_NAME} in {parent}"))
 }

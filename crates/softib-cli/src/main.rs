@@ -9,28 +9,34 @@ mod environment;
 mod explain;
 mod fault;
 mod library;
+mod limit;
+mod live_fabric;
 mod manual;
+mod message;
 mod named;
+mod new_fabric;
 mod observer;
-mod options;
+mod output;
+mod overwrite;
 mod program;
 mod recorder;
 mod run;
 mod status;
 mod supervise;
+mod wait;
+mod watcher;
 
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// The exit status when softib itself fails, as with `env` and `timeout`.
-const FAILED: u8 = 125;
-const BAD_USAGE: u8 = 2;
+const FAILED: u8 = 1;
+/// `softib run` passes on its command's status, so its own failure needs a rare one, as with `env` and `timeout`.
+const RUN_FAILED: u8 = 125;
 
 /// InfiniBand and RoCE in user space: no hardware, kernel module or root.
 #[derive(Parser)]
-#[command(name = "softib", version)]
+#[command(name = "softib", version, after_help = manual::examples_for_help())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -38,7 +44,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a command, and all that it starts, on a private fabric
+    /// Run a command, and all that it starts, on a fabric
+    #[command(override_usage = "softib run [OPTIONS] -- <COMMAND>...")]
     Run(run::Args),
     /// Leave a named fabric running
     Up(named::UpArgs),
@@ -46,6 +53,8 @@ enum Command {
     Down(named::DownArgs),
     /// Show a fabric's nodes, ports, listeners, connections, queue pairs and counters
     Status(status::Args),
+    /// Wait until a server listens on a port
+    Wait(wait::Args),
     /// Put a fault rule into force on a running fabric
     Fault(fault::Args),
     /// List the packets of a capture, or decode a pasted dump
@@ -61,49 +70,61 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => return refuse(&error),
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => return message::refuse(&error),
     };
-    let outcome = match cli.command {
+    let status = if matches!(command, Command::Run(_)) { RUN_FAILED } else { FAILED };
+    let outcome = match command {
         Command::Run(args) => run::run(args),
         Command::Up(args) => named::up(&args),
         Command::Down(args) => named::down(&args),
         Command::Status(args) => status::run(&args),
+        Command::Wait(args) => wait::run(&args),
         Command::Fault(args) => fault::run(&args),
-        Command::Decode(args) => Ok(decode::run(&args)),
-        Command::Explain(args) => Ok(explain::run(&args)),
+        Command::Decode(args) => decode::run(&args),
+        Command::Explain(args) => explain::run(&args),
         Command::Doctor => doctor::run(),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man => manual::man(Cli::command()),
     };
-    outcome.unwrap_or_else(|error| {
-        say(format_args!("{error:#}"));
-        ExitCode::from(FAILED)
-    })
+    outcome.unwrap_or_else(|error| message::fail(&error, status))
 }
 
-/// Prints a line of ours on standard error, in one write so that it is not mixed with a program's.
-fn say(text: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = std::io::stderr().write_all(format!("softib: {text}\n").as_bytes());
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Says in one line what is wrong with the command line.
-fn refuse(error: &clap::Error) -> ExitCode {
-    if matches!(
-        error.kind(),
-        ErrorKind::DisplayHelp
-            | ErrorKind::DisplayVersion
-            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
-    ) {
-        error.exit();
+    fn spelling(argument: &clap::Arg) -> String {
+        let shorts = argument
+            .get_short()
+            .into_iter()
+            .chain(argument.get_all_short_aliases().unwrap_or_default());
+        let longs =
+            argument.get_long().into_iter().chain(argument.get_all_aliases().unwrap_or_default());
+        let mut words: Vec<_> = shorts.map(|short| format!("-{short}")).collect();
+        words.extend(longs.map(|long| format!("--{long}")));
+        if argument.get_action().takes_values() {
+            let choices = argument.get_possible_values();
+            let choices: Vec<_> = choices.iter().flat_map(|it| it.get_name_and_aliases()).collect();
+            let value = if choices.is_empty() { "VALUE".to_owned() } else { choices.join("|") };
+            let repeats = matches!(argument.get_action(), clap::ArgAction::Append);
+            words.push(if repeats { value + "..." } else { value });
+        }
+        words.join(" ")
     }
-    let text = error.to_string();
-    let is_cause =
-        |line: &&str| !line.starts_with("Usage:") && !line.starts_with("For more information");
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty()).take_while(is_cause);
-    let cause = lines.collect::<Vec<_>>().join(" ").replace(" tip: ", "; ");
-    say(cause.trim_start_matches("error: "));
-    ExitCode::from(BAD_USAGE)
+
+    /// A line may be added to that file, and none may be changed.
+    #[test]
+    fn the_commands_and_flags_are_those_that_we_keep() {
+        Cli::command().debug_assert();
+        let mut lines = Vec::new();
+        for command in Cli::command().get_subcommands() {
+            let name = command.get_name();
+            lines.push(name.to_owned());
+            lines.extend(command.get_arguments().map(|it| format!("{name} {}", spelling(it))));
+        }
+        let kept: Vec<_> = include_str!("../../../testdata/kept/commands.txt").lines().collect();
+        assert_eq!(lines, kept);
+    }
 }

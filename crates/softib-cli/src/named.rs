@@ -4,26 +4,30 @@ use std::env;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
 use softib_host::directory::Directory;
 use softib_os::signal::{Signal, Signals};
 
+use crate::environment;
+use crate::live_fabric::LiveArgs;
+use crate::new_fabric::FabricArgs;
 use crate::observer::Observers;
-use crate::options::{FabricArgs, LiveArgs};
 use crate::supervise::raise_descriptor_limit;
-use crate::{FAILED, environment};
 
+/// Tells a second copy of the command to be the fabric, and to say on standard output when it is ready.
+const DAEMON_VARIABLE: &str = "SOFTIB_AS_DAEMON";
 const READY: &[u8] = b"ready";
 
 #[derive(Debug, clap::Args)]
 pub struct UpArgs {
     /// What `--fabric` and `softib down` will call it
     name: String,
-    /// Be the fabric, and tell the parent on standard output when it is ready
-    #[arg(long, hide = true)]
-    as_daemon: bool,
+    /// Write what went wrong to this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     fabric: FabricArgs,
 }
@@ -35,11 +39,11 @@ pub struct DownArgs {
 }
 
 pub fn up(args: &UpArgs) -> Result<ExitCode> {
-    if args.as_daemon {
+    if env::var_os(DAEMON_VARIABLE).is_some() {
         return be_the_fabric(args);
     }
     let mut command = Command::new(env::current_exe()?);
-    command.args(["up", "--as-daemon"]).args(env::args_os().skip(2)).stdout(Stdio::piped());
+    command.args(env::args_os().skip(1)).env(DAEMON_VARIABLE, "1").stdout(Stdio::piped());
     environment::leave(&mut command);
     let mut daemon = command.spawn().context("cannot start the fabric")?;
     let mut said = Vec::new();
@@ -49,14 +53,14 @@ pub fn up(args: &UpArgs) -> Result<ExitCode> {
     }
     // It has said why on our standard error.
     daemon.wait()?;
-    Ok(FAILED.into())
+    Ok(ExitCode::FAILURE)
 }
 
 fn be_the_fabric(args: &UpArgs) -> Result<ExitCode> {
     let signals = Signals::catch(&[Signal::HUP, Signal::INT, Signal::TERM])?;
     raise_descriptor_limit();
-    let observers = Observers::new(&Default::default())?;
-    let mut server = args.fabric.start(Directory::named(&args.name)?, observers)?;
+    let mut server = args.fabric.start(Directory::named(&args.name)?, Observers::new(false)?)?;
+    args.fabric.open_outputs(args.report.as_deref(), server.observer())?;
     detach()?;
     server.serve(signals.as_fd(), None)?;
     server.catch_up()?;

@@ -1,6 +1,7 @@
 //! What a run does with its fabric's events.
 
 use std::env;
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use softib_host::fabric::Observer;
@@ -10,9 +11,9 @@ use softib_proto::fabric::Fabric;
 use softib_proto::route::Frame;
 use softib_proto::time::Instant;
 
-use crate::diagnose::{Diagnoser, DiagnosisArgs};
+use crate::diagnose::Diagnoser;
+use crate::message::say;
 use crate::recorder::Recorder;
-use crate::say;
 
 const LOG_VARIABLE: &str = "SOFTIB_LOG";
 
@@ -28,12 +29,14 @@ enum LogLevel {
 #[derive(Debug)]
 pub struct Observers {
     log: LogLevel,
-    diagnoser: Diagnoser,
+    /// When the fabric's clock started.
+    pub epoch: SystemTime,
+    pub diagnoser: Diagnoser,
     pub recorder: Recorder,
 }
 
 impl Observers {
-    pub fn new(diagnosis: &DiagnosisArgs) -> Result<Self> {
+    pub fn new(explains: bool) -> Result<Self> {
         let log = match env::var_os(LOG_VARIABLE)
             .unwrap_or_default()
             .to_string_lossy()
@@ -45,7 +48,12 @@ impl Observers {
             "debug" => LogLevel::Debug,
             other => bail!("{LOG_VARIABLE} is {other:?}, but must be off, warn or debug"),
         };
-        Ok(Self { log, diagnoser: diagnosis.open()?, recorder: Recorder::Off })
+        Ok(Self {
+            log,
+            epoch: SystemTime::now(),
+            diagnoser: Diagnoser::new(explains),
+            recorder: Recorder::Off,
+        })
     }
 
     /// Called once, when the fabric has nothing more to say.

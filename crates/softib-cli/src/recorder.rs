@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
@@ -12,7 +12,7 @@ use softib_proto::time::Instant;
 use softib_trace::capture::Writer;
 use softib_trace::text::printable;
 
-use crate::say;
+use crate::message::say;
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
 pub struct CaptureArgs {
@@ -20,23 +20,23 @@ pub struct CaptureArgs {
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
     /// Record only this many bytes of each packet
-    #[arg(long, alias = "snaplen", value_name = "BYTES", requires = "capture", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "BYTES", requires = "capture", value_parser = clap::value_parser!(u32).range(1..))]
     snap_length: Option<u32>,
 }
 
 impl CaptureArgs {
-    pub fn is_wanted(&self) -> bool {
-        self.capture.is_some()
+    pub fn path(&self) -> Option<&Path> {
+        self.capture.as_deref()
     }
 
-    /// Creates the file. Call it as the fabric's clock starts.
-    pub fn start(&self) -> Result<Recorder> {
+    /// Creates the file. `epoch` is when the fabric's clock started.
+    pub fn start(&self, epoch: SystemTime) -> Result<Recorder> {
         let Some(path) = &self.capture else { return Ok(Recorder::Off) };
         let name = printable(&path.to_string_lossy()).to_string();
         let writer = File::create(path).and_then(|file| {
             Writer::new(
                 file,
-                SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+                epoch.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
                 self.snap_length,
             )
         });

@@ -8,16 +8,17 @@ use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec};
-use softib_host::Watch;
 use softib_host::directory::{Directory, FABRIC_VARIABLE};
-use softib_host::fabric::{Observer, Server};
+use softib_host::fabric::Server;
 
 use crate::diagnose::DiagnosisArgs;
+use crate::live_fabric::LiveArgs;
+use crate::message::{BadUsage, say};
+use crate::new_fabric::FabricArgs;
 use crate::observer::Observers;
-use crate::options::{FabricArgs, LiveArgs};
 use crate::supervise::{Background, Ending, Supervisor};
-use crate::{environment, program, say};
+use crate::watcher::Watcher;
+use crate::{environment, program};
 
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -31,7 +32,7 @@ pub struct Args {
     #[arg(long = "fabric", value_name = "NAME")]
     named: Option<String>,
     /// The program and its arguments
-    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
     #[command(flatten)]
     fabric: FabricArgs,
@@ -41,7 +42,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let Some((program, arguments)) = args.command.split_first() else {
-        bail!("there is no command to run; try `softib run -- ibv_devinfo`");
+        bail!(BadUsage("there is no command to run; try `softib run -- ibv_devinfo`"));
     };
     let mut command = Command::new(program);
     command.args(arguments);
@@ -56,7 +57,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let ending = if args.named.is_some() {
         ensure!(
             !args.fabric.is_given(),
-            "--fabric joins a running fabric, so options that describe one belong to `softib up`"
+            BadUsage(
+                "--fabric joins a running fabric, so options that describe one belong to `softib up`"
+            )
         );
         on_running_fabric(&args, command)?
     } else if joins_enclosing_run && args.diagnosis.is_given() {
@@ -74,8 +77,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn on_new_fabric(args: &Args, mut command: Command) -> Result<Ending> {
     let supervisor = Supervisor::new()?;
-    let mut server = args.fabric.start(Directory::private()?, Observers::new(&args.diagnosis)?)?;
+    let observers = Observers::new(args.diagnosis.explain)?;
+    let mut server = args.fabric.start(Directory::private()?, observers)?;
     let (root, name) = server.prepare_node(args.node.as_deref())?;
+    args.fabric.open_outputs(args.diagnosis.report.as_deref(), server.observer())?;
     environment::enter(&mut command, server.directory(), &root, name.as_deref());
     let ending = supervise(&supervisor, command, &mut server)?;
     server.catch_up()?;
@@ -85,12 +90,12 @@ fn on_new_fabric(args: &Args, mut command: Command) -> Result<Ending> {
 
 fn on_running_fabric(args: &Args, mut command: Command) -> Result<Ending> {
     let supervisor = Supervisor::new()?;
-    let observers = Observers::new(&args.diagnosis)?;
-    let watch = join(args, &mut command)?.watch(observers.wants_routine_events())?;
-    let mut watcher = Watcher { watch: Some(watch), observers };
+    let mut observers = Observers::new(args.diagnosis.explain)?;
+    let control = join(args, &mut command)?;
+    observers.diagnoser.report_to(args.diagnosis.report.as_deref())?;
+    let mut watcher = Watcher::new(control, observers)?;
     let ending = supervise(&supervisor, command, &mut watcher)?;
-    watcher.take_events();
-    watcher.observers.finish(ending != Ending::Exited(0))?;
+    watcher.finish(ending != Ending::Exited(0))?;
     Ok(ending)
 }
 
@@ -127,36 +132,5 @@ fn cannot_start(command: &Command, error: &io::Error) -> Ending {
 impl Background for Server<Observers> {
     fn work(&mut self, interrupt: BorrowedFd<'_>, limit: Option<Duration>) -> io::Result<()> {
         self.serve(interrupt, limit).map(drop)
-    }
-}
-
-/// Shows the events of a fabric that another process runs.
-struct Watcher {
-    /// `None` once that fabric has ended.
-    watch: Option<Watch>,
-    observers: Observers,
-}
-
-impl Watcher {
-    fn take_events(&mut self) {
-        while let Some(watch) = &mut self.watch {
-            match watch.take() {
-                Ok(Some(record)) => self.observers.event(&record),
-                Ok(None) => break,
-                Err(_) => self.watch = None,
-            }
-        }
-        self.observers.flush();
-    }
-}
-
-impl Background for Watcher {
-    fn work(&mut self, interrupt: BorrowedFd<'_>, limit: Option<Duration>) -> io::Result<()> {
-        let mut watched = vec![PollFd::new(&interrupt, PollFlags::IN)];
-        watched.extend(self.watch.as_ref().map(|watch| PollFd::new(watch, PollFlags::IN)));
-        let timeout = limit.and_then(|limit| Timespec::try_from(limit).ok());
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, timeout.as_ref()))?;
-        self.take_events();
-        Ok(())
     }
 }

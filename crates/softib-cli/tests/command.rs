@@ -128,7 +128,7 @@ fn an_existing_preload_is_kept() {
 #[test]
 fn bad_input_gets_one_line_that_names_the_cause() {
     let place = Place::new();
-    assert_refused(&place.output(&["run"]), 125, "no command to run");
+    assert_refused(&place.output(&["run"]), 2, "no command to run");
     assert_refused(
         &place.output(&["run", "--", "no-such-program"]),
         127,
@@ -147,8 +147,12 @@ fn bad_input_gets_one_line_that_names_the_cause() {
         125,
         "missing.toml",
     );
-    assert_refused(&place.output(&["status"]), 125, "there is no fabric here");
-    assert_refused(&place.output(&["up", "../x"]), 125, "a fabric's name is");
+    assert_refused(&place.output(&["status"]), 1, "there is no fabric here");
+    assert_refused(&place.output(&["up", "../x"]), 1, "a fabric's name is");
+    assert_refused(&place.output(&["run", "--nodes", "4", "--", "true"]), 2, "not a count");
+    assert_refused(&place.output(&["run", "--time-scale", "0.5", "true"]), 2, "a whole number");
+    assert_refused(&place.output(&["decode", "a", "b"]), 2, "one capture");
+    assert_refused(&place.output(&["decode", "missing"]), 1, "cannot open missing");
     let output =
         place.softib(&["run", "--", "true"]).env("TMPDIR", "/no/such/place").output().unwrap();
     assert_refused(&output, 125, "set TMPDIR");
@@ -197,13 +201,13 @@ fn a_named_fabric_lives_from_up_to_down() {
     let status = place.output(&["status", "--fabric", "lab", "--json"]);
     assert!(place.output(&["down", "lab"]).status.success());
 
-    assert_refused(&again, 125, "already running");
+    assert_refused(&again, 1, "already running");
     assert_eq!(text(&joined.stdout), "b\n");
     let status: serde_json::Value = serde_json::from_slice(&status.stdout).unwrap();
     assert_eq!(status["nodes"][1]["ports"][0]["state"], "ACTIVE");
     assert_eq!(status["nodes"][1]["ports"][0]["addresses"][0], "127.0.1.2");
     assert!(place.is_empty());
-    assert_refused(&place.output(&["down", "lab"]), 125, "no fabric called lab");
+    assert_refused(&place.output(&["down", "lab"]), 1, "no fabric called lab");
 }
 
 #[test]
@@ -213,7 +217,7 @@ fn a_directory_that_others_could_have_written_is_not_trusted() {
         place.0.path().join(format!("softib-{}-up-lab", rustix::process::geteuid().as_raw()));
     fs::create_dir(&planted).unwrap();
     fs::set_permissions(&planted, fs::Permissions::from_mode(0o777)).unwrap();
-    assert_refused(&place.output(&["up", "lab"]), 125, "not this user's private directory");
+    assert_refused(&place.output(&["up", "lab"]), 1, "not this user's private directory");
     assert_refused(
         &place.output(&["run", "--fabric", "lab", "--", "true"]),
         125,
@@ -231,8 +235,37 @@ fn the_doctor_fails_only_for_what_softib_cannot_do_without() {
 }
 
 #[test]
-fn the_manual_and_completions_cover_the_options() {
+fn a_run_that_cannot_start_leaves_files_as_they_were() {
+    const TOPOLOGY: &str = "version = 1\nnode = [{ name = \"a\" }]";
+    let (place, file) = (Place::new(), tempfile::NamedTempFile::new().unwrap());
+    let path = file.path().to_str().unwrap();
+    fs::write(path, TOPOLOGY).unwrap();
+    for (options, cause) in [
+        (["--capture", path, "--node", "b"], "no host called"),
+        (["--report", path, "--fault", "x"], "bad fault rule"),
+        (["--report", path, "--fabric", "lab"], "no fabric called"),
+        (["--topology", path, "--report", path], "--report names the same file as --topology"),
+        (["--capture", path, "--report", path], "--report names the same file as --capture"),
+    ] {
+        assert_refused(&place.output(&[&["run"], &options[..], &["true"]].concat()), 125, cause);
+    }
+    assert_refused(&place.output(&["explain", path, "--html", path]), 1, "the same file");
+    assert_eq!(fs::read_to_string(path).unwrap(), TOPOLOGY);
+}
+
+#[test]
+fn a_reader_that_goes_away_is_no_error() {
     let place = Place::new();
-    assert!(text(&place.output(&["man"]).stdout).contains(r"\-\-time\-scale"));
-    assert!(text(&place.output(&["completions", "bash"]).stdout).contains("--time-scale"));
+    let capture = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/linux/uc.pcap");
+    for arguments in [
+        &["man"][..],
+        &["doctor"],
+        &["completions", "zsh"],
+        &["decode", capture],
+        &["explain", capture],
+    ] {
+        let (_, unread) = std::io::pipe().unwrap();
+        let output = place.softib(arguments).stdout(unread).output().unwrap();
+        assert_eq!((output.status.code(), text(&output.stderr)), (Some(0), ""), "{arguments:?}");
+    }
 }

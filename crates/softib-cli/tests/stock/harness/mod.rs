@@ -47,6 +47,12 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
+/// A text file of the repository.
+#[track_caller]
+pub fn read(path: &str) -> String {
+    std::fs::read_to_string(repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
@@ -57,6 +63,15 @@ pub fn has_root() -> bool {
         not_run("network namespaces need root");
     }
     is_root()
+}
+
+/// Whether the shell's user may make namespaces of its own. If not, that counts as [`not_run`].
+pub fn has_user_namespaces(shell: &Shell) -> bool {
+    let is_allowed = shell.spawn("unshare --map-root-user --mount true").wait().status == 0;
+    if !is_allowed {
+        not_run("this machine refuses user namespaces to ordinary users");
+    }
+    is_allowed
 }
 
 /// Polls `condition`, ever less often, and says whether it came true within `limit`.
@@ -85,16 +100,21 @@ pub fn not_run(reason: &str) {
     }
 }
 
-/// Where `scripts/test` put conda-forge's rdma-core and UCX. `None` counts as [`not_run`].
-pub fn conda_prefix() -> Option<PathBuf> {
+/// Something that `scripts/test` fetched. `None` counts as [`not_run`].
+pub fn cached(name: &str) -> Option<PathBuf> {
     let cache = env::var_os("SOFTIB_TEST_CACHE").map_or_else(
         || PathBuf::from(format!("/var/tmp/softib-test-{}", rustix::process::geteuid().as_raw())),
         PathBuf::from,
     );
-    let prefix = cache.join("conda");
-    if !prefix.join("bin/ucx_perftest").exists() {
-        not_run("conda-forge's rdma-core and UCX are missing; scripts/test installs them");
+    let path = cache.join(name);
+    if !path.exists() {
+        not_run(&format!("{} is missing; scripts/test installs it", path.display()));
         return None;
     }
-    Some(prefix)
+    Some(path)
+}
+
+/// Where conda-forge's rdma-core and UCX are. `None` counts as [`not_run`].
+pub fn conda_prefix() -> Option<PathBuf> {
+    Some(cached("conda/bin/ucx_perftest")?.parent()?.parent()?.to_owned())
 }

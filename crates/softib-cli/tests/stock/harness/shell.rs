@@ -139,6 +139,21 @@ impl Shell {
         fs::set_permissions(self.path(name), Permissions::from_mode(0o644)).unwrap();
     }
 
+    /// Copies a file or directory of the repository to the same path here, for the commands to own.
+    #[track_caller]
+    pub fn copy_in(&self, path: &str) {
+        let mut copy = Command::new("cp");
+        copy.args(["-r", "--parents", path]).arg(self.directory.path()).current_dir(repository(""));
+        assert!(copy.status().unwrap().success(), "cannot copy {path}");
+        if is_root() {
+            let top = self.path(path.split('/').next().unwrap());
+            let owner = format!("{NOBODY}:{NOBODY}");
+            assert!(
+                Command::new("chown").args(["-R", &owner]).arg(top).status().unwrap().success()
+            );
+        }
+    }
+
     /// Puts `file` in `bin/` as `name`, since `nobody` may not be able to reach the checkout.
     pub fn install(&self, file: &Path, name: &str) {
         let target = self.path("bin").join(name);
@@ -257,13 +272,6 @@ impl Shell {
 }
 
 fn has_cm_listener(status: &Value, port: u16) -> bool {
-    let is_ours = |listener: &Value| listener["port"] == port;
-    match status {
-        Value::Object(fields) => fields.iter().any(|(name, value)| match value {
-            Value::Array(listeners) if name == "listeners" => listeners.iter().any(is_ours),
-            _ => has_cm_listener(value, port),
-        }),
-        Value::Array(items) => items.iter().any(|item| has_cm_listener(item, port)),
-        _ => false,
-    }
+    let nodes = status["nodes"].as_array().unwrap().iter();
+    nodes.flat_map(|node| node["listeners"].as_array().unwrap()).any(|it| it["port"] == port)
 }

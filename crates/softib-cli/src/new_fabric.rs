@@ -1,30 +1,31 @@
-//! The options that describe a new fabric, and the option that names a running one.
+//! The options that describe a new fabric.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::{env, io};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use softib_host::directory::{self, Directory, FABRIC_VARIABLE};
+use softib_host::Clock;
+use softib_host::directory::Directory;
 use softib_host::fabric::Server;
 use softib_host::network::Endpoint;
-use softib_host::{Clock, Control};
 use softib_proto::device::{InterfaceAddress, LinkLayer};
 use softib_proto::fabric::{Fabric, Options};
 use softib_proto::topology::{self, Topology};
 
-use crate::fault::Limit;
-use crate::library;
+use crate::limit::Limit;
+use crate::message::BadUsage;
 use crate::observer::Observers;
 use crate::recorder::CaptureArgs;
+use crate::{library, overwrite};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Link {
-    /// InfiniBand
-    #[value(alias = "infiniband")]
-    Ib,
+    /// InfiniBand, or `ib` for short
+    #[value(alias = "ib")]
+    Infiniband,
     /// RoCEv2
     Roce,
 }
@@ -40,10 +41,10 @@ enum Manager {
 #[derive(Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Fabric")]
 pub struct FabricArgs {
-    /// The link layer [default: ib]
+    /// The link layer [default: infiniband]
     #[arg(long, value_name = "LAYER", conflicts_with = "topology")]
     link: Option<Link>,
-    /// Hosts on one switch, with the addresses 127.0.1.1, 127.0.1.2 and so on
+    /// Hosts on one switch, such as a,b,c, at 127.0.1.1, 127.0.1.2 and so on
     #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with = "topology")]
     nodes: Vec<String>,
     /// Read the fabric from TOML, from ibnetdiscover's output, or from an ibsim file
@@ -96,7 +97,7 @@ impl FabricArgs {
             faults: self.faults.clone(),
             backlog_limit: self.backlog.unwrap_or(defaults.backlog_limit),
             strict: self.strict,
-            capture: self.capture.is_wanted(),
+            capture: self.capture.path().is_some(),
         };
         let endpoint = self.udp.as_deref().map(Endpoint::find).transpose()?;
         let mut topology =
@@ -106,12 +107,23 @@ impl FabricArgs {
         }
         let fabric = Fabric::new(&topology, options)?;
         library::install(directory.path())?;
-        observers.recorder = self.capture.start()?;
+        observers.epoch = SystemTime::now();
         let clock = Clock::start(self.time_scale.unwrap_or(1));
         let mut server =
             Server::new(directory, fabric, clock, observers).context("cannot start the fabric")?;
         endpoint.map(|endpoint| server.join_network(endpoint)).transpose()?;
         Ok(server)
+    }
+
+    /// Comes last, so that a fabric that cannot start leaves an earlier run's files alone.
+    pub fn open_outputs(&self, report: Option<&Path>, observers: &mut Observers) -> Result<()> {
+        overwrite::ensure_distinct(&[
+            ("--topology", self.topology.as_deref()),
+            ("--capture", self.capture.path()),
+            ("--report", report),
+        ])?;
+        observers.recorder = self.capture.start(observers.epoch)?;
+        observers.diagnoser.report_to(report)
     }
 
     fn topology(&self) -> Result<Topology> {
@@ -124,6 +136,8 @@ impl FabricArgs {
         } else if self.nodes.is_empty() {
             Ok(Topology::single(link, host_addresses()))
         } else {
+            let is_count = matches!(&self.nodes[..], [only] if only.parse::<u64>().is_ok());
+            ensure!(!is_count, BadUsage("--nodes takes names, such as a,b,c, and not a count"));
             Ok(Topology::star(&self.nodes, link)?)
         }
     }
@@ -146,35 +160,4 @@ fn host_addresses() -> Vec<InterfaceAddress> {
             interface: host.interface,
         })
         .collect()
-}
-
-#[derive(Debug, clap::Args)]
-pub struct LiveArgs {
-    /// A fabric started by `softib up` [default: that of the enclosing `softib run`]
-    #[arg(long, value_name = "NAME")]
-    pub fabric: Option<String>,
-}
-
-impl LiveArgs {
-    pub fn directory(&self) -> Result<PathBuf> {
-        match (&self.fabric, env::var_os(FABRIC_VARIABLE)) {
-            (Some(name), _) => Ok(directory::path_of(name)?),
-            (None, Some(directory)) => Ok(directory.into()),
-            (None, None) => bail!(
-                "there is no fabric here: run this under `softib run`, or name one with --fabric"
-            ),
-        }
-    }
-
-    pub fn connect(&self) -> Result<Control> {
-        Control::connect(&self.directory()?).map_err(|error| match (error.kind(), &self.fabric) {
-            (io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused, Some(name)) => {
-                anyhow!("no fabric called {name} is running; `softib up {name}` starts it")
-            }
-            (io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused, None) => {
-                anyhow!("the fabric of the enclosing `softib run` has ended")
-            }
-            _ => anyhow!(error).context("cannot reach the fabric"),
-        })
-    }
 }

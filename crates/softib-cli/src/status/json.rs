@@ -1,0 +1,59 @@
+//! The fields are a promise, so they are spelt out here and not derived from internal types.
+
+use serde_json::{Value, json};
+use softib_proto::device::{Device, Port};
+use softib_proto::fabric::{NodeStatus, PortCounters, Status};
+use softib_wire::Gid;
+
+use super::{addresses, link_name, ports, state_name};
+
+pub fn status_json(status: &Status) -> Value {
+    json!({
+        "nodes": status.nodes.iter().map(node_json).collect::<Value>(),
+        "faults": status.faults,
+        "failures": status.failures.iter().cloned().collect::<Value>(),
+    })
+}
+
+fn node_json(node: &NodeStatus) -> Value {
+    let listeners = node
+        .listeners
+        .iter()
+        .map(|it| json!({"address": it.address, "port": it.port, "process": it.process}));
+    let connections = (node.connections.iter()).map(
+        |it| json!({"local": it.local, "peer": it.peer, "state": it.state, "process": it.process}),
+    );
+    let queue_pairs = node.queue_pairs.iter().map(|it| {
+        json!({"number": it.number, "transport": it.service, "state": it.state, "peer": it.peer, "process": it.process})
+    });
+    json!({
+        "name": node.node.name,
+        "processes": node.processes,
+        "ports": ports(node).map(port_json).collect::<Value>(),
+        "listeners": listeners.collect::<Value>(),
+        "connections": connections.collect::<Value>(),
+        "queue_pairs": queue_pairs.collect::<Value>(),
+    })
+}
+
+fn port_json((device, port, counters): (&Device, &Port, &PortCounters)) -> Value {
+    json!({
+        "device": device.name,
+        "number": port.id.number,
+        "link_layer": link_name(port),
+        "state": state_name(port),
+        "guid": port.guid.to_string(),
+        "lid": port.lid.0,
+        "mtu": port.active_mtu.bytes(),
+        "gids": port.gids.iter().filter(|&&gid| gid != Gid::ZERO).map(Gid::to_string).collect::<Value>(),
+        "addresses": addresses(port),
+        "counters": {
+            "sent_packets": counters.sent_packets,
+            "sent_bytes": counters.sent_bytes,
+            "received_packets": counters.received_packets,
+            "received_bytes": counters.received_bytes,
+            "bad_pkeys": port.bad_pkey_count,
+            "bad_qkeys": port.bad_qkey_count,
+        },
+    })
+}

@@ -1,0 +1,56 @@
+//! `softib wait`: lets a script start a client once its server listens.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Result, ensure};
+use softib_host::Control;
+
+use crate::live_fabric::{LiveArgs, status_of};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// An rdma_cm port on any node, or a TCP port of this machine
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+    /// Fail if nothing listens after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    timeout: u32,
+    #[command(flatten)]
+    live: LiveArgs,
+}
+
+pub fn run(&Args { port, timeout, ref live }: &Args) -> Result<ExitCode> {
+    let (mut control, start) = (live.connect()?, Instant::now());
+    while !(has_cm_listener(&mut control, port)? || has_tcp_listener(port)) {
+        let waited = start.elapsed();
+        ensure!(
+            waited.as_secs() < timeout.into(),
+            "nothing listens on port {port} after {timeout} s"
+        );
+        thread::sleep((waited / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn has_cm_listener(control: &mut Control, port: u16) -> Result<bool> {
+    let nodes = status_of(control)?.nodes;
+    Ok(nodes.iter().flat_map(|node| &node.listeners).any(|listener| listener.port == Some(port)))
+}
+
+/// Connecting to find out would use up the one client that perftest and the pingpongs accept.
+fn has_tcp_listener(port: u16) -> bool {
+    const LISTEN: &str = "0A";
+    let suffix = format!(":{port:04X}");
+    let listens = |socket: &str| {
+        let fields: Vec<_> = socket.split_whitespace().collect();
+        matches!(fields[..], [_, local, _, LISTEN, ..] if local.ends_with(&suffix))
+    };
+    ["/proc/net/tcp", "/proc/net/tcp6"]
+        .iter()
+        .any(|table| fs::read_to_string(table).unwrap_or_default().lines().any(listens))
+}
