@@ -6,6 +6,8 @@
 //!
 //! It rides in every process of a run. Until that process opens a device, it starts no thread, opens
 //! no file and prints nothing.
+//!
+//! This crate is internal: only `softib run` of the same release can use it.
 
 mod abi;
 mod exports;

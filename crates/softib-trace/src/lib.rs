@@ -1,4 +1,6 @@
 //! Captures, explanations and reports.
+//!
+//! This crate is internal: any release may change it. The `softib` crate is the API to depend on.
 #![forbid(unsafe_code)]
 
 mod address;

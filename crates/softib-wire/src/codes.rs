@@ -1,8 +1,6 @@
 //! Numeric codes with names, where a value without a name must survive a round trip.
 
 /// Declares a newtype with one constant for each named value.
-#[doc(hidden)]
-#[macro_export]
 macro_rules! codes {
     ($(#[$meta:meta])* pub struct $name:ident($raw:ty) { $($(#[$doc:meta])* $code:ident = $value:expr,)* }) => {
         $(#[$meta])*
@@ -19,16 +17,6 @@ macro_rules! codes {
                     $(Self::$code => Some(stringify!($code)),)*
                     _ => None,
                 }
-            }
-
-            /// Wraps a raw value, named or not.
-            pub const fn from_bits(bits: $raw) -> Self {
-                Self(bits)
-            }
-
-            /// The raw value.
-            pub const fn into_bits(self) -> $raw {
-                self.0
             }
         }
 
@@ -48,3 +36,4 @@ macro_rules! codes {
         }
     };
 }
+pub(crate) use codes;

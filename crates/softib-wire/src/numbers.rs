@@ -24,6 +24,7 @@ macro_rules! number {
         }
     };
 }
+pub(crate) use number;
 
 macro_rules! twenty_four_bits {
     ($name:ident) => {
@@ -143,6 +144,7 @@ number!(
 /// The most payload that one packet carries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
 pub enum Mtu {
     /// 256 bytes.
     B256 = 1,

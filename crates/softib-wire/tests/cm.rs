@@ -31,7 +31,7 @@ fn check(message: impl Into<Message>, attribute: &str, fields: &str, areas: (u8,
         hex(&format!("01 07 02 03 0000 0000 0102030405060708 {attribute} 0000 00000000 {fields}"));
     expected.extend((0..areas.0).map(|index| 0x80 + index).chain(1..=areas.1));
     let datagram = Datagram::new(0x0102_0304_0506_0708, message);
-    assert_eq!(datagram.emit().unwrap().to_vec(), expected);
+    assert_eq!(datagram.to_bytes().unwrap().to_vec(), expected);
     assert_eq!(Datagram::parse(&expected).unwrap(), datagram);
 }
 
@@ -250,12 +250,12 @@ fn ip_headers() {
     for (source, destination, bytes) in [v4, v6] {
         let header =
             IpHeader { source: source.parse().unwrap(), destination: destination.parse().unwrap() };
-        assert_eq!(header.emit().unwrap().to_vec(), hex(&bytes));
+        assert_eq!(header.to_bytes().unwrap().to_vec(), hex(&bytes));
         assert_eq!(IpHeader::parse(&hex(&(bytes + "ab"))), Ok((header, &[0xab][..])));
     }
     let mixed =
         IpHeader { source: "[::1]:1".parse().unwrap(), destination: IpAddr::from([1, 2, 3, 4]) };
-    assert!(mixed.emit().is_err());
+    assert!(mixed.to_bytes().is_err());
     assert!(matches!(IpHeader::parse(&[0; 36]), Err(Error::Invalid { offset: 1, .. })));
 }
 
@@ -270,13 +270,14 @@ fn service_ids_stand_for_ports() {
 fn what_does_not_fit_is_refused_by_name() {
     let too_long = Area::<92>::new(&[1; 93]).unwrap_err();
     assert_eq!(too_long.to_string(), "private data holds 92 bytes, but 93 were given");
-    let too_wide = Datagram::new(0, Req { retry_count: 8, ..Req::default() }).emit().unwrap_err();
+    let too_wide =
+        Datagram::new(0, Req { retry_count: 8, ..Req::default() }).to_bytes().unwrap_err();
     assert_eq!(too_wide.to_string(), "retry_count at offset 71 cannot be 0x8");
 }
 
 #[test]
 fn malformed_datagrams_name_the_field() {
-    let rej = Datagram::new(0, Rej::default()).emit().unwrap();
+    let rej = Datagram::new(0, Rej::default()).to_bytes().unwrap();
     let with = |offset: usize, byte| {
         let mut bytes = rej;
         bytes[offset] = byte;
@@ -293,7 +294,7 @@ fn malformed_datagrams_name_the_field() {
 fn unknown_codes_survive() {
     let datagram =
         Datagram::new(0, Rej { reason: RejectReason(34), subject: Subject(3), ..Rej::default() });
-    assert_eq!(Datagram::parse(&datagram.emit().unwrap()), Ok(datagram));
+    assert_eq!(Datagram::parse(&datagram.to_bytes().unwrap()), Ok(datagram));
     assert_eq!(RejectReason(34).to_string(), "0x22");
 }
 
@@ -316,7 +317,7 @@ proptest! {
     ) {
         (bytes[1], bytes[16], bytes[17]) = (7, 0, attribute);
         if let Ok(datagram) = Datagram::parse(&bytes) {
-            prop_assert_eq!(Datagram::parse(&datagram.emit().unwrap()), Ok(datagram));
+            prop_assert_eq!(Datagram::parse(&datagram.to_bytes().unwrap()), Ok(datagram));
         }
     }
 }

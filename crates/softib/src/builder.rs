@@ -83,6 +83,9 @@ impl Builder {
 
     /// Starts the fabric on a thread of this program.
     pub fn start(self) -> Result<Fabric> {
+        if self.time_scale == Some(0) {
+            return Err(Error::invalid("the time scale must be at least 1"));
+        }
         let (topology, endpoint) = match &self.shape {
             Shape::Udp(address) => {
                 let endpoint = Endpoint::find(address).map_err(std::io::Error::from)?;

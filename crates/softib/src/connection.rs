@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use softib_proto::transport::{CompletionFlags, Work};
 use softib_wire::Qpn;
+use softib_wire::cm::Kind;
 
 use crate::process::{Local, Owned, Phase, Process, Received};
 use crate::{Error, Memory, Node, Options, Path, Peer, RemoteMemory, Result};
@@ -56,13 +57,13 @@ impl Connection {
         Options::new().connect(node, address).await
     }
 
-    pub(crate) async fn established(node: &Node, session: Owned) -> Result<Self> {
+    pub(crate) async fn established(
+        node: &Node,
+        session: Owned,
+        addresses: Option<(SocketAddr, SocketAddr)>,
+    ) -> Result<Self> {
         session.wait(Process::handshake_outcome).await?;
-        Ok(Self { session, node: node.clone(), addresses: None })
-    }
-
-    pub(crate) fn between(self, local: SocketAddr, peer: SocketAddr) -> Self {
-        Self { addresses: Some((local, peer)), ..self }
+        Ok(Self { session, node: node.clone(), addresses })
     }
 
     /// This end's address, unless the connection was made by service ID.
@@ -77,12 +78,37 @@ impl Connection {
 
     /// The private data of the peer's request or acceptance, padded with zeros.
     pub fn private_data(&self) -> Vec<u8> {
-        self.session.with(Process::private_data)
+        self.private_data_in(Kind::REP)
+            .or_else(|| self.private_data_in(Kind::REQ))
+            .unwrap_or_default()
+    }
+
+    /// The private data of the peer's latest message of this kind, padded with zeros, if one has come.
+    ///
+    /// A connection that was established by its first data has no RTU.
+    pub fn private_data_in(&self, kind: Kind) -> Option<Vec<u8>> {
+        self.session.with(|process, id| process.private_data(id, kind))
+    }
+
+    /// Sets what this end's DREQ, DREP, LAP or APR carries from now on: at most 220, 224, 168 and 148 bytes.
+    pub fn set_private_data_in(&self, kind: Kind, bytes: &[u8]) -> Result<()> {
+        if ![Kind::DREQ, Kind::DREP, Kind::LAP, Kind::APR].contains(&kind) {
+            return Err(Error::invalid(format!("an established connection sends no {kind}")));
+        }
+        Error::check_private_data(kind, 0, bytes)?;
+        self.session.with(|process, id| process.set_private_data(id, kind, bytes));
+        Ok(())
     }
 
     /// The number of this end's queue pair, as events and captures name it.
     pub fn qpn(&self) -> Qpn {
         self.session.with(Process::qpn)
+    }
+
+    /// For the connecting end of XRC: the [number](crate::XrcQueue::number) of the peer's queue that transfers go
+    /// to from now on. Reads, writes and atomics need one too.
+    pub fn set_remote_queue(&self, number: u32) -> Result<()> {
+        self.session.with(|process, id| process.set_remote_queue(id, number))
     }
 
     /// Sends a message, waiting for as long as the peer has no room for it.
@@ -203,8 +229,6 @@ impl Connection {
     }
 
     /// Hangs up, and waits until the peer confirms it or is given up on. Transfers under way fail.
-    ///
-    /// Unlike dropping, this repeats the request if it is lost.
     pub async fn disconnect(&self) -> Result<()> {
         self.session.with(Process::disconnect);
         self.closed().await

@@ -3,13 +3,14 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use softib_proto::cm::{self, Listen};
+use softib_proto::device::PortId;
 use softib_proto::transport::{QpAttributes, QpKind, QpState, Work};
-use softib_wire::cm::PortSpace;
+use softib_wire::cm::{Kind, PortSpace};
 use softib_wire::packet::Grh;
 use softib_wire::{Psn, QKey, Qpn, ServiceId};
 
 use crate::connection::transfer;
-use crate::process::{Local, Owned, Process};
+use crate::process::{Local, Owned, Process, Purpose};
 use crate::{Error, Message, Node, Path, Peer, Result, Service, service};
 
 const DEPTH: u32 = 256;
@@ -66,10 +67,17 @@ impl DatagramSocket {
     }
 
     fn listen(&self, listen: Listen) -> Result<ServiceId> {
-        let answer = cm::Service { qpn: self.qpn(), qkey: QKEY, ..cm::Service::default() };
-        self.queue.with(|process, id| {
-            process.listen(id, self.node.device, listen, Some((self.port, answer)))
-        })
+        let purpose = Purpose::Socket { port: self.port, answer: self.service() };
+        self.queue.with(|process, id| process.listen(id, self.node.device, listen, purpose))
+    }
+
+    /// The answer to a lookup that finds it.
+    pub(crate) fn service(&self) -> cm::Service {
+        cm::Service { qpn: self.qpn(), qkey: QKEY, ..cm::Service::default() }
+    }
+
+    pub(crate) fn port_id(&self) -> PortId {
+        PortId { device: self.node.device, number: self.port }
     }
 
     /// Its address, if it was bound to one.
@@ -95,23 +103,27 @@ impl DatagramSocket {
     /// Finds the socket, or the rdma_cm program, that is bound to `address`, by SIDR.
     pub async fn lookup(&self, address: impl ToSocketAddrs) -> Result<Peer> {
         let dialled = self.node.dial(address).await?;
-        self.ask(dialled.path, PortSpace::UDP.service_id(dialled.peer.port()), &dialled.header)
-            .await
+        let service = PortSpace::UDP.service_id(dialled.peer.port());
+        Ok(self.lookup_service(dialled.path, service, &dialled.header).await?.0)
     }
 
-    /// Finds the socket for `service` at the far end of `path`, by SIDR.
-    pub async fn lookup_service(&self, path: Path, service: ServiceId) -> Result<Peer> {
-        self.ask(path, service, &[]).await
-    }
-
-    async fn ask(&self, path: Path, service: ServiceId, private_data: &[u8]) -> Result<Peer> {
+    /// Finds the socket for `service` at the far end of `path`, by SIDR with at most 216 bytes of private data.
+    ///
+    /// Returns the answer's private data too, padded with zeros.
+    pub async fn lookup_service(
+        &self,
+        path: Path,
+        service: ServiceId,
+        private_data: &[u8],
+    ) -> Result<(Peer, Vec<u8>)> {
+        Error::check_private_data(Kind::SIDR_REQ, 0, private_data)?;
         let lookup = cm::Lookup::new(service, path.record, private_data.to_vec());
         let (lookup, ()) = self
             .node
             .shared
             .create(|process, id| process.find_service(id, self.node.device, lookup))?;
         let service = lookup.wait(Process::take_service).await?;
-        Peer::new(&self.node, path, service.qpn, service.qkey)
+        Ok((Peer::new(&self.node, path, service.qpn, service.qkey)?, service.private_data))
     }
 
     /// Sends one datagram. It ends when the datagram has left, whether or not it arrives.

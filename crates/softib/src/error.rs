@@ -4,7 +4,7 @@ use std::io;
 
 use softib_proto::errno::Errno;
 use softib_proto::transport::Status;
-use softib_wire::cm::{AprStatus, RejectReason, SidrStatus};
+use softib_wire::cm::{AprStatus, Kind, RejectReason, SidrStatus};
 
 /// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,15 +19,27 @@ pub enum Error {
     Rejected {
         /// `INVALID_SERVICE_ID` if nobody listens, and `CONSUMER_DEFINED` if the listener said no.
         reason: RejectReason,
+        /// Additional information, whose meaning depends on the reason.
+        info: Vec<u8>,
         /// What the peer sent with it, padded with zeros.
         private_data: Vec<u8>,
     },
     /// The peer refused an alternate path.
-    #[error("the alternate path was refused: {0}")]
-    PathRefused(AprStatus),
-    /// The peer has no such datagram service.
-    #[error("the lookup was refused: {0}")]
-    LookupRefused(SidrStatus),
+    #[error("the alternate path was refused: {status}")]
+    #[non_exhaustive]
+    PathRefused {
+        /// Why.
+        status: AprStatus,
+    },
+    /// The peer has no such datagram service, or will not name it.
+    #[error("the lookup was refused: {status}")]
+    #[non_exhaustive]
+    LookupRefused {
+        /// `UNSUPPORTED` if nobody listens, and `REJECT` if the listener said no.
+        status: SidrStatus,
+        /// What the peer sent with it, padded with zeros.
+        private_data: Vec<u8>,
+    },
     /// Every retry of a management message went unanswered.
     #[error("the peer did not answer")]
     TimedOut,
@@ -111,6 +123,12 @@ impl Error {
         if length <= limit { Ok(()) } else { Err(Self::TooLong { what, length, limit }) }
     }
 
+    /// Checks the user's private data for a message in which `taken` bytes are already ours.
+    pub(crate) fn check_private_data(kind: Kind, taken: usize, bytes: &[u8]) -> Result<()> {
+        let room = kind.private_data_len().unwrap_or(0) - taken;
+        Self::check_length("private data", bytes.len(), room)
+    }
+
     pub(crate) fn errno(&self) -> Errno {
         match self {
             Self::Io(error) => error.raw_os_error().map_or(Errno::EINVAL, Errno),
@@ -121,7 +139,7 @@ impl Error {
     /// The nearest kind of [`io::Error`].
     pub fn kind(&self) -> io::ErrorKind {
         match self {
-            Self::Rejected { .. } | Self::PathRefused(_) | Self::LookupRefused(_) => {
+            Self::Rejected { .. } | Self::PathRefused { .. } | Self::LookupRefused { .. } => {
                 io::ErrorKind::ConnectionRefused
             }
             Self::TimedOut | Self::Transfer(TransferError::RetryExceeded) => {
@@ -146,6 +164,7 @@ impl From<Error> for io::Error {
     }
 }
 
+/// For this crate's own use: `Errno` is internal.
 #[doc(hidden)]
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {

@@ -41,7 +41,7 @@
 //! forgotten. The library holds every buffer that the adapter uses, so neither can corrupt memory. Dropping a
 //! future that waits for a message or a request loses none.
 #![forbid(unsafe_code)]
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations, unnameable_types)]
 
 mod backend;
 mod builder;
@@ -51,14 +51,17 @@ mod error;
 mod event;
 mod fabric;
 mod listener;
+mod lookup;
 mod memory;
 mod node;
 mod options;
 mod path;
 mod peer;
 mod process;
+mod reply;
 mod service;
 mod simulation;
+mod xrc;
 
 pub use builder::Builder;
 pub use connection::{Connection, Message};
@@ -67,15 +70,19 @@ pub use error::{Error, Result, TransferError};
 pub use event::Event;
 pub use fabric::Fabric;
 pub use listener::{Listener, Request};
+pub use lookup::{Lookup, LookupListener};
 pub use memory::{Access, Memory, RemoteMemory};
 pub use node::{Node, Port};
-pub use options::Options;
+pub use options::{Options, Transport};
 pub use path::Path;
 pub use peer::Peer;
+pub use reply::Reply;
 pub use service::Service;
 pub use simulation::{Simulation, Task};
 /// Addresses, codes and packet formats.
+#[doc(no_inline)]
 pub use softib_wire as wire;
+pub use xrc::XrcQueue;
 
 /// The blocking form of every call that returns a future.
 ///
@@ -88,6 +95,10 @@ pub use softib_wire as wire;
 /// ```
 pub trait Wait: Future + Sized {
     /// Blocks this thread until the future is done. It is for live fabrics: a simulation has [`Simulation::run`].
+    ///
+    /// # Panics
+    ///
+    /// If called from inside another `wait`, or from a task of a simulation.
     fn wait(self) -> Self::Output {
         futures_executor::block_on(self)
     }

@@ -3,15 +3,12 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use softib_proto::cm::{self, Call};
+use softib_proto::cm;
 use softib_wire::ServiceId;
-use softib_wire::cm::{IpHeader, PortSpace};
+use softib_wire::cm::{IpHeader, Kind, PortSpace, RejectReason};
 
-use crate::options::{REP_PRIVATE_DATA, time_code};
-use crate::process::{Owned, Process, Waiting};
-use crate::{Connection, Error, Node, Options, Path, Result, Service, service};
-
-const REJ_PRIVATE_DATA: usize = 148;
+use crate::process::{Owned, Process, Purpose, Waiting};
+use crate::{Connection, Error, Node, Options, Path, Result, Service, Transport, service};
 
 /// Takes requests for connections. Dropping it rejects those that wait.
 #[derive(Debug)]
@@ -47,8 +44,9 @@ impl Listener {
     /// Listens by service ID.
     pub fn bind_service(node: &Node, service: Service) -> Result<Self> {
         let listen = service.into_listen()?;
-        let (listening, service_id) =
-            node.shared.create(|process, id| process.listen(id, node.device, listen, None))?;
+        let (listening, service_id) = node
+            .shared
+            .create(|process, id| process.listen(id, node.device, listen, Purpose::Connections))?;
         Ok(Self { listening, node: node.clone(), service_id, address: None })
     }
 
@@ -64,10 +62,17 @@ impl Listener {
 
     /// Accepts the next request with the default [`Options`], passing over those whose senders have given up.
     ///
-    /// Dropping the future rejects a request whose handshake it has begun.
+    /// It rejects XRC, whose accepting end cannot send. Dropping the future rejects a request whose handshake it has
+    /// begun.
     pub async fn accept(&self) -> Result<Connection> {
         loop {
-            match self.request().await?.accept(&Options::new()).await {
+            let request = self.request().await?;
+            if request.transport() == Transport::Xrc {
+                // It fails only if the requester has given up.
+                let _ = request.reject_with(RejectReason::INVALID_TRANSPORT_TYPE, &[], &[]);
+                continue;
+            }
+            match request.accept(&Options::new()).await {
                 Err(Error::Rejected { .. } | Error::TimedOut) => {}
                 outcome => return outcome,
             }
@@ -76,8 +81,8 @@ impl Listener {
 
     /// The next request, to look at before answering.
     pub async fn request(&self) -> Result<Request> {
-        let Waiting { session, request: mut incoming } =
-            self.listening.wait(Process::take_waiting).await?;
+        let Waiting { id: session, request: mut incoming } =
+            self.listening.wait(Process::take_request).await?;
         let header = self.address.zip(IpHeader::parse(&incoming.offer.private_data).ok());
         let addresses = header.map(|(own, (header, _))| {
             (SocketAddr::new(header.destination, own.port()), header.source)
@@ -115,30 +120,38 @@ impl Request {
         Path { record: self.incoming.path }
     }
 
+    /// The path back that it offers as an alternate.
+    pub fn alternate(&self) -> Option<Path> {
+        self.incoming.alternate.map(|record| Path { record })
+    }
+
+    /// The transport that it asks for.
+    pub fn transport(&self) -> Transport {
+        Transport::of(self.incoming.transport)
+    }
+
     /// Sends an MRA, once: the requester is to wait `patience` between its retries, since the answer will be slow.
-    pub fn acknowledge(&self, patience: Duration) -> Result<()> {
-        let call = Call::Acknowledge {
-            service_timeout: time_code(patience),
-            only_if_repeated: false,
-            private_data: Vec::new(),
-        };
-        self.session.with(|process, id| process.tell(id, call))
+    ///
+    /// It holds at most 222 bytes of private data.
+    pub fn acknowledge(&self, patience: Duration, private_data: &[u8]) -> Result<()> {
+        self.session.with(|process, id| process.acknowledge(id, patience, private_data))
     }
 
     /// Accepts it, and waits until the requester is ready too.
     pub async fn accept(self, options: &Options) -> Result<Connection> {
-        options.check(REP_PRIVATE_DATA)?;
+        Error::check_private_data(Kind::REP, 0, &options.private_data)?;
+        options.check_sizes()?;
         self.session.with(|process, id| process.accept(id, &self.incoming, options))?;
-        let connection = Connection::established(&self.node, self.session).await?;
-        Ok(match self.addresses {
-            Some((local, peer)) => connection.between(local, peer),
-            None => connection,
-        })
+        Connection::established(&self.node, self.session, self.addresses).await
     }
 
-    /// Rejects it, with at most 148 bytes of private data.
+    /// Rejects it as `CONSUMER_DEFINED`, with at most 148 bytes of private data.
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
-        Error::check_length("private data", private_data.len(), REJ_PRIVATE_DATA)?;
-        self.session.with(|process, id| process.reject(id, private_data))
+        self.reject_with(RejectReason::CONSUMER_DEFINED, &[], private_data)
+    }
+
+    /// Rejects it for any reason, with at most 72 bytes of additional information.
+    pub fn reject_with(self, reason: RejectReason, info: &[u8], private_data: &[u8]) -> Result<()> {
+        self.session.with(|process, id| process.reject(id, reason, info, private_data))
     }
 }

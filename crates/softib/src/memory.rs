@@ -1,21 +1,40 @@
 //! Memory that peers can reach without this process doing anything.
 
+use std::ops::BitOr;
+
 use softib_proto::transport::{self, Remote};
 use softib_wire::RKey;
 
 use crate::process::Owned;
 use crate::{Node, Result};
 
-bitflags::bitflags! {
-    /// What peers may do to a [`Memory`].
-    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-    pub struct Access: u8 {
-        /// Read it.
-        const READ = 1;
-        /// Write it.
-        const WRITE = 1 << 1;
-        /// Run atomic operations on its aligned words.
-        const ATOMIC = 1 << 2;
+/// What peers may do to a [`Memory`]. Join rights with `|`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Access(u8);
+
+impl Access {
+    /// Nothing: it is for this process's own transfers.
+    pub const NONE: Self = Self(0);
+    /// Read it.
+    pub const READ: Self = Self(1);
+    /// Write it.
+    pub const WRITE: Self = Self(1 << 1);
+    /// Run atomic operations on its aligned words.
+    pub const ATOMIC: Self = Self(1 << 2);
+    /// Read it, write it and run atomic operations on it.
+    pub const ALL: Self = Self(Self::READ.0 | Self::WRITE.0 | Self::ATOMIC.0);
+
+    /// Whether it grants all that `other` does.
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+impl BitOr for Access {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 }
 
@@ -36,7 +55,7 @@ pub struct RemoteMemory {
     /// The address of the place.
     pub address: u64,
     /// The R_Key of its region.
-    pub key: u32,
+    pub key: RKey,
 }
 
 impl Node {
@@ -89,7 +108,7 @@ impl RemoteMemory {
     /// The address and then the key, both big-endian.
     pub fn to_bytes(self) -> [u8; 12] {
         let [_, _, _, _, bytes @ ..] =
-            (u128::from(self.address) << 32 | u128::from(self.key)).to_be_bytes();
+            (u128::from(self.address) << 32 | u128::from(self.key.0)).to_be_bytes();
         bytes
     }
 
@@ -98,11 +117,11 @@ impl RemoteMemory {
         let (address, rest) = bytes.split_first_chunk()?;
         Some(Self {
             address: u64::from_be_bytes(*address),
-            key: u32::from_be_bytes(*rest.first_chunk()?),
+            key: RKey(u32::from_be_bytes(*rest.first_chunk()?)),
         })
     }
 
     pub(crate) fn for_engine(self) -> Remote {
-        Remote { address: self.address, key: RKey(self.key) }
+        Remote { address: self.address, key: self.key }
     }
 }

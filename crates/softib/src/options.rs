@@ -3,16 +3,48 @@
 use std::net::ToSocketAddrs;
 use std::time::Duration;
 
+use softib_proto::cm;
 use softib_wire::ServiceId;
-use softib_wire::cm::PortSpace;
+use softib_wire::cm::{Kind, PortSpace};
 
-use crate::{Connection, Error, Node, Path, Result};
+use crate::process::{Manner, Owned, Process};
+use crate::{Connection, Error, Node, Path, Reply, Result};
 
-const REQ_PRIVATE_DATA: usize = 92;
-pub(crate) const REP_PRIVATE_DATA: usize = 196;
 const MAX_HANDSHAKE_RETRIES: u8 = 15;
 /// The unit of InfiniBand's 5-bit times.
 const TICK: Duration = Duration::from_nanos(4096);
+
+/// What a connection can carry, and how surely.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Reliable connection: every transfer, both ways.
+    #[default]
+    Rc,
+    /// Unreliable connection: drops a message that is damaged or finds no room, and has no reads or atomics.
+    Uc,
+    /// Extended reliable connection: every transfer, from the end that connects to any
+    /// [`XrcQueue`](crate::XrcQueue) of the process that accepts.
+    Xrc,
+}
+
+impl Transport {
+    pub(crate) fn for_manager(self) -> cm::Transport {
+        match self {
+            Self::Rc => cm::Transport::Rc,
+            Self::Uc => cm::Transport::Uc,
+            Self::Xrc => cm::Transport::Xrc,
+        }
+    }
+
+    pub(crate) fn of(transport: cm::Transport) -> Self {
+        match transport {
+            cm::Transport::Rc => Self::Rc,
+            cm::Transport::Uc => Self::Uc,
+            cm::Transport::Xrc => Self::Xrc,
+        }
+    }
+}
 
 /// How a connection is made, or [accepted](crate::Request::accept).
 ///
@@ -31,8 +63,7 @@ pub struct Options {
     pub(crate) ack_timeout: Option<Duration>,
     pub(crate) accepts_paths: bool,
     pub(crate) alternate: Option<Path>,
-    pub(crate) unreliable: bool,
-    pub(crate) peer_to_peer: bool,
+    pub(crate) transport: Transport,
     pub(crate) handshake_timeout: Duration,
     pub(crate) handshake_retries: u8,
 }
@@ -46,8 +77,7 @@ impl Default for Options {
             ack_timeout: None,
             accepts_paths: true,
             alternate: None,
-            unreliable: false,
-            peer_to_peer: false,
+            transport: Transport::Rc,
             handshake_timeout: Duration::from_secs(4),
             handshake_retries: MAX_HANDSHAKE_RETRIES,
         }
@@ -93,10 +123,9 @@ impl Options {
         Self { alternate: Some(path), ..self }
     }
 
-    /// When connecting: uses the UC transport, which drops a message that is damaged or finds no room, and has no
-    /// reads or atomics.
-    pub fn unreliable(self) -> Self {
-        Self { unreliable: true, ..self }
+    /// When connecting: the transport. The default is RC.
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
     }
 
     /// When connecting: how long each end waits for the other's next message, rounded as
@@ -109,8 +138,8 @@ impl Options {
     pub async fn connect(&self, node: &Node, address: impl ToSocketAddrs) -> Result<Connection> {
         let dialled = node.dial(address).await?;
         let target = (dialled.path, PortSpace::TCP.service_id(dialled.peer.port()));
-        let connection = self.open(node, target, &dialled.header).await?;
-        Ok(connection.between(dialled.local, dialled.peer))
+        let session = self.open(node, target, &dialled.header, Manner::Direct)?;
+        Connection::established(node, session, Some((dialled.local, dialled.peer))).await
     }
 
     /// Connects to the listener for `service` at the far end of `path`.
@@ -120,7 +149,20 @@ impl Options {
         path: Path,
         service: ServiceId,
     ) -> Result<Connection> {
-        self.open(node, (path, service), &[]).await
+        let session = self.open(node, (path, service), &[], Manner::Direct)?;
+        Connection::established(node, session, None).await
+    }
+
+    /// As [`connect_service`](Self::connect_service), but stops at the peer's REP, to look at it before answering.
+    pub async fn request_service(
+        &self,
+        node: &Node,
+        path: Path,
+        service: ServiceId,
+    ) -> Result<Reply> {
+        let session = self.open(node, (path, service), &[], Manner::Stepwise)?;
+        session.wait(Process::reply_outcome).await?;
+        Ok(Reply::new(node, session))
     }
 
     /// Connects peer to peer: nobody listens, both ends make this call with the same `service`, and one connection
@@ -131,33 +173,41 @@ impl Options {
         path: Path,
         service: ServiceId,
     ) -> Result<Connection> {
-        Self { peer_to_peer: true, ..self.clone() }.open(node, (path, service), &[]).await
+        if self.transport == Transport::Xrc {
+            return Err(Error::invalid(
+                "the ends of an XRC connection differ, so it cannot be peer to peer",
+            ));
+        }
+        let session = self.open(node, (path, service), &[], Manner::PeerToPeer)?;
+        Connection::established(node, session, None).await
     }
 
-    async fn open(
+    /// Sends the REQ, with `header` before the user's private data.
+    fn open(
         &self,
         node: &Node,
         (path, service): (Path, ServiceId),
         header: &[u8],
-    ) -> Result<Connection> {
-        self.check(REQ_PRIVATE_DATA - header.len())?;
-        let (session, ()) = node.shared.create(|process, id| {
-            process.connect(id, node.device, (path.record, service), header, self)
-        })?;
-        Connection::established(node, session).await
-    }
-
-    pub(crate) fn check(&self, room: usize) -> Result<()> {
-        if self.depth == 0 {
-            return Err(Error::invalid("the depth must be at least 1"));
-        }
+        manner: Manner,
+    ) -> Result<Owned> {
+        Error::check_private_data(Kind::REQ, header.len(), &self.private_data)?;
+        self.check_sizes()?;
         if self.handshake_retries > MAX_HANDSHAKE_RETRIES {
             return Err(Error::invalid(format!(
                 "a handshake has at most {MAX_HANDSHAKE_RETRIES} retries"
             )));
         }
-        Error::check_length("the longest message", self.max_message, 1 << 31)?;
-        Error::check_length("private data", self.private_data.len(), room)
+        let (session, ()) = node.shared.create(|process, id| {
+            process.connect(id, node.device, (path.record, service), header, manner, self)
+        })?;
+        Ok(session)
+    }
+
+    pub(crate) fn check_sizes(&self) -> Result<()> {
+        if self.depth == 0 {
+            return Err(Error::invalid("the depth must be at least 1"));
+        }
+        Error::check_length("the longest message", self.max_message, 1 << 31)
     }
 }
 

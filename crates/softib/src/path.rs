@@ -82,8 +82,9 @@ impl Node {
         let peer = first_address(address)?;
         let (path, source) = self.route(peer.ip()).await?;
         let local = SocketAddr::new(source, ephemeral_port(self.shared.lock().scramble()));
-        let header =
-            IpHeader { source: local, destination: peer.ip() }.emit().map_err(Error::invalid)?;
+        let header = IpHeader { source: local, destination: peer.ip() }
+            .to_bytes()
+            .map_err(Error::invalid)?;
         Ok(Dialled { path, local, peer, header })
     }
 }

@@ -32,6 +32,11 @@ impl Peer {
         self.qpn
     }
 
+    /// The key that datagrams to it carry.
+    pub fn qkey(&self) -> QKey {
+        self.qkey
+    }
+
     /// The queue pair `qpn` where the address vector of an IBM eHCA leads, from the device's port `port`.
     pub fn from_ehca(
         node: &Node,

@@ -62,7 +62,7 @@ impl Service {
             }
         };
         let header =
-            |destination| IpHeader { source: SocketAddr::new(nowhere, 0), destination }.emit();
+            |destination| IpHeader { source: SocketAddr::new(nowhere, 0), destination }.to_bytes();
         let mask = header(if address.ip().is_unspecified() { nowhere } else { everywhere });
         let mut mask = mask.map_err(Error::invalid)?;
         // The versions of the header and of IP.

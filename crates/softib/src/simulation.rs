@@ -36,6 +36,8 @@ pub struct Simulation {
 }
 
 /// The output of a task that [`Simulation::spawn`] started, as a future.
+///
+/// Awaiting it panics if the simulation was dropped before the task ended.
 #[derive(Debug)]
 pub struct Task<T>(oneshot::Receiver<T>);
 

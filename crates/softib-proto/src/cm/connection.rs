@@ -113,7 +113,7 @@ impl Mad {
     ) -> Result<Self, Error> {
         let mut datagram = Datagram::new(transaction_id, message);
         datagram.header.modifier = ece_options;
-        let bytes = softib_wire::cm::Area(datagram.emit()?).trimmed().into();
+        let bytes = softib_wire::cm::Area(datagram.to_bytes()?).trimmed().into();
         Ok(Self { kind: datagram.message.kind(), bytes })
     }
 

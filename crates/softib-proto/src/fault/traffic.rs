@@ -135,7 +135,7 @@ fn operation(frame: &Frame) -> Option<Operation> {
         Message::CompareSwap | Message::FetchAdd => Operation::Atomic,
         Message::Acknowledge if is_nak => Operation::Nak,
         Message::Acknowledge | Message::AtomicAcknowledge => Operation::Ack,
-        Message::Resync | Message::Flush => return None,
+        _ => return None,
     })
 }
 

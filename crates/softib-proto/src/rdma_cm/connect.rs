@@ -168,7 +168,7 @@ impl Id {
     fn request_data(&self, parameters: &Parameters) -> Result<Vec<u8>, Refusal> {
         let mut data = match (self.source, self.destination) {
             (Some(Address::Ip(source)), Some(Address::Ip(to))) => {
-                IpHeader { source, destination: to.ip() }.emit()?.to_vec()
+                IpHeader { source, destination: to.ip() }.to_bytes()?.to_vec()
             }
             _ => Vec::new(),
         };

@@ -15,7 +15,7 @@ use crate::fault;
 use crate::route::Frame;
 use crate::time::{Duration, Instant};
 use crate::topology::Topology;
-use crate::transport::{Engine, Notification};
+use crate::transport::{Engine, Notification, xrc};
 
 /// From leaving an adapter to entering the next.
 const LATENCY: Duration = Duration::from_micros(1);
@@ -165,8 +165,12 @@ impl World {
         while let Some(notification) = process.engine.poll_notification() {
             self.happenings.push_back(Happening::Notification(client, notification));
         }
+        // Only a client whose node has crashed is refused, and it has nobody to tell.
+        while let Some(target) = process.engine.poll_xrc_return() {
+            let request = Request::Xrc(xrc::Request::Return(target));
+            let _ = self.fabric.handle_request(self.now, client, request);
+        }
         while let Some(event) = process.engine.poll_event() {
-            // Only a client whose node has crashed is refused, and it has nobody to tell.
             let _ = self.fabric.handle_request(self.now, client, Request::Report(event.into()));
         }
         if let Some(stale) = process.alarm.take() {
@@ -184,7 +188,7 @@ impl World {
                     self.tell(client, |process| process.receive(now, port, &frame));
                 }
                 Output::Notice { client, notice } => {
-                    self.tell(client, |process| process.notice(notice))
+                    self.tell(client, |process| process.notice(now, notice))
                 }
                 Output::Kill { client } => {
                     self.tell(client, |process| process.kill(now));

@@ -126,12 +126,15 @@ impl Process {
             .min()
     }
 
-    pub fn notice(&mut self, notice: Notice) {
+    pub fn notice(&mut self, now: Instant, notice: Notice) {
         match notice {
             Notice::Device(device) => self.engine.update_device(device),
             Notice::Faults(faults) => faults.apply_to(&mut self.engine),
-            // The Rust API has no XRC, so a simulated process never opens a domain.
-            Notice::Xrc(_) => {}
+            Notice::Xrc(notice) => {
+                for (port, frame) in self.engine.handle_xrc_notice(notice) {
+                    self.receive(now, port, &frame);
+                }
+            }
         }
     }
 

@@ -160,6 +160,7 @@ impl Sections {
                     "true" | "false" => Value::Decimal(raw as u32),
                     text => Value::named(raw as u32, text),
                 },
+                other => Value::text(format_args!("{other:?}")),
             };
             self.add(field.group.unwrap_or(name), [(field.name, value)]);
         });

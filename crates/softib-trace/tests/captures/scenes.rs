@@ -52,7 +52,7 @@ fn ack(from: End, to: End, psn: u32) -> Frame {
 
 fn cm(from: End, to: End, message: impl Into<Message>) -> Frame {
     let headers = Headers::datagram(Qpn::GSI, QKey::GSI, Qpn::GSI);
-    frame(from, to, headers, Datagram::new(1, message).emit().unwrap().into())
+    frame(from, to, headers, Datagram::new(1, message).to_bytes().unwrap().into())
 }
 
 fn req(from: End, to: End) -> Frame {

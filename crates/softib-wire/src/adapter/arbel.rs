@@ -10,6 +10,7 @@ use crate::{Error, Lid, Qpn, mad};
 /// The two published layouts of MAD_IFC's input. We have tried neither on a card.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
 pub enum MadIfcLayout {
     /// That of Linux's mthca driver, which fills these fields in.
     #[default]

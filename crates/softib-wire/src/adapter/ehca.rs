@@ -12,6 +12,7 @@ use crate::{Error, Lid};
 ///
 /// It is not known which of the two the hardware wants.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum EhcaGrhLayout {
     /// As Linux's driver writes it: nine bits of traffic class, and 19 of flow label.
     #[default]

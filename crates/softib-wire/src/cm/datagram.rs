@@ -98,6 +98,13 @@ impl Message {
     }
 }
 
+impl Kind {
+    /// How many bytes of private data the message holds, if it is a known one.
+    pub fn private_data_len(self) -> Option<usize> {
+        Message::empty(self).map(|message| message.private_data().len())
+    }
+}
+
 /// A management datagram of the communication management class.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Datagram {
@@ -141,7 +148,7 @@ impl Datagram {
     }
 
     /// The MAD's bytes. A value too wide for its field is an error.
-    pub fn emit(&self) -> Result<[u8; mad::LEN], Error> {
+    pub fn to_bytes(&self) -> Result<[u8; mad::LEN], Error> {
         self.message.check_info_length()?;
         let mut writer = Writer { body: [0; _], error: None };
         self.message.clone().walk(&mut writer);

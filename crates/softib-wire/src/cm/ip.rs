@@ -5,7 +5,8 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::{Error, QKey, ServiceId, codes};
+use crate::codes::codes;
+use crate::{Error, QKey, ServiceId};
 
 codes! {
     /// A range of 65,536 service IDs that stand for port numbers.
@@ -86,7 +87,7 @@ impl IpHeader {
     }
 
     /// The header's bytes. Both addresses must be of one family.
-    pub fn emit(&self) -> Result<[u8; Self::LEN], Error> {
+    pub fn to_bytes(&self) -> Result<[u8; Self::LEN], Error> {
         let (ip_version, source, destination) = match (self.source.ip(), self.destination) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
                 (0x40, from.to_ipv6_compatible(), to.to_ipv6_compatible())

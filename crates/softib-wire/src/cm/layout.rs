@@ -177,7 +177,7 @@ impl Walker for Writer {
 }
 
 /// One field of a message, for display.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Field<'a> {
     /// The path that it belongs to, if any: `primary_path` or `alternate_path`.
@@ -192,6 +192,7 @@ pub struct Field<'a> {
 
 /// The contents of a [`Field`].
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Value<'a> {
     /// A number, flag, address or code.
     Number {
@@ -202,6 +203,15 @@ pub enum Value<'a> {
     },
     /// Private data or additional information.
     Bytes(&'a [u8]),
+}
+
+impl fmt::Debug for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number { text, .. } => text.fmt(f),
+            Self::Bytes(bytes) => write!(f, "\"{}\"", bytes.escape_ascii()),
+        }
+    }
 }
 
 pub(super) struct Lister<F> {

@@ -5,7 +5,7 @@
 //!
 //! let private_data = Area::new(b"ready")?;
 //! let rtu = Rtu { local_comm_id: CommId(1), remote_comm_id: CommId(2), private_data };
-//! let bytes = Datagram::new(7, rtu.clone()).emit()?;
+//! let bytes = Datagram::new(7, rtu.clone()).to_bytes()?;
 //! assert_eq!(Datagram::parse(&bytes)?.message, Message::Rtu(rtu));
 //! # Ok::<(), softib_wire::Error>(())
 //! ```

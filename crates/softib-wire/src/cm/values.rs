@@ -2,24 +2,15 @@
 
 use core::fmt;
 
-use crate::{Error, codes};
+use crate::Error;
+use crate::codes::codes;
+use crate::numbers::number;
 
-/// A communication ID: what one connection manager calls its end of a connection. Zero is none.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct CommId(pub u32);
-
-impl fmt::Display for CommId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#010x}", self.0)
-    }
-}
-
-impl fmt::Debug for CommId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+number!(
+    /// A communication ID: what one connection manager calls its end of a connection. Zero is none.
+    #[derive(PartialOrd, Ord)]
+    CommId(pub u32), "{:#010x}"
+);
 
 /// The four kinds of exchange, each of which opens with a new transaction ID.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

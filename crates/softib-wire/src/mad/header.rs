@@ -3,7 +3,8 @@
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{Error, codes};
+use crate::Error;
+use crate::codes::codes;
 
 codes! {
     /// A management class.

@@ -32,18 +32,22 @@ impl Component {
 }
 
 /// A value that fills some bits of a buffer. Bits past the buffer's end read as zero.
+#[expect(unnameable_types, reason = "it seals `Layout`")]
 pub trait Field: Sized {
+    #[doc(hidden)]
     fn read(bytes: &[u8], offset: usize, bits: usize) -> Self;
 
     /// The bits must be zero beforehand.
+    #[doc(hidden)]
     fn write(&self, bytes: &mut [u8], offset: usize, bits: usize);
 
+    #[doc(hidden)]
     fn describe(whole: Component, visit: &mut dyn FnMut(Component)) {
         visit(whole);
     }
 }
 
-/// A structure of fixed size inside a management datagram.
+/// A structure of fixed size inside a management datagram. Only this crate implements it.
 pub trait Layout: Field + Copy + Default {
     /// The specification's name for it.
     const NAME: &'static str;
@@ -160,7 +164,7 @@ macro_rules! layouts {
         $($field:ident: $type:ty = $bits:literal $(+ $reserved:literal)*,)*
     })*) => {$(
         $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
         pub struct $name {
             $(
                 #[doc = concat!("A field of ", stringify!($bits), " bits.")]

@@ -48,11 +48,7 @@ pub(crate) fn expect<T: PartialEq + Into<u64>>(
     found: T,
     wanted: T,
 ) -> Result<(), Error> {
-    if found == wanted {
-        Ok(())
-    } else {
-        Err(Error::Invalid { field, offset, value: found.into() })
-    }
+    unexpected(found, wanted).map_or(Ok(()), |value| Err(Error::Invalid { field, offset, value }))
 }
 
 /// As [`expect`], where another value means another protocol.
@@ -62,11 +58,11 @@ pub(crate) fn expect_rdma<T: PartialEq + Into<u64>>(
     found: T,
     wanted: T,
 ) -> Result<(), Error> {
-    if found == wanted {
-        Ok(())
-    } else {
-        Err(Error::Foreign { field, offset, value: found.into() })
-    }
+    unexpected(found, wanted).map_or(Ok(()), |value| Err(Error::Foreign { field, offset, value }))
+}
+
+fn unexpected<T: PartialEq + Into<u64>>(found: T, wanted: T) -> Option<u64> {
+    (found != wanted).then(|| found.into())
 }
 
 /// The value for a length field that counts up to `limit` bytes.

@@ -7,8 +7,9 @@ use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::cursor::{Header, public_codec, word};
+use crate::codes::codes;
 
-crate::codes! {
+codes! {
     /// What follows an Ethernet header or VLAN tag.
     pub struct EtherType(u16) {
         /// IPv4.

@@ -86,6 +86,7 @@ impl Position {
 /// The kind of message that a packet is part of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
 pub enum Message {
     /// A SEND.
     Send,
@@ -111,41 +112,54 @@ pub enum Message {
     AtomicWrite,
 }
 
-bitflags::bitflags! {
-    /// What follows the BTH, in wire order.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-    pub struct Extensions: u16 {
-        /// An [`Rdeth`](super::Rdeth).
-        const RDETH = 1 << 0;
-        /// A [`Deth`](super::Deth).
-        const DETH = 1 << 1;
-        /// An [`Xrceth`](super::Xrceth).
-        const XRCETH = 1 << 2;
-        /// A [`Feth`](super::Feth).
-        const FETH = 1 << 3;
-        /// A [`Reth`](super::Reth).
-        const RETH = 1 << 4;
-        /// An [`AtomicEth`](super::AtomicEth).
-        const ATOMIC = 1 << 5;
-        /// An [`Aeth`](super::Aeth).
-        const AETH = 1 << 6;
-        /// The value that an atomic found.
-        const ATOMIC_ACK = 1 << 7;
-        /// Immediate data.
-        const IMMEDIATE = 1 << 8;
-        /// A key to invalidate.
-        const INVALIDATE = 1 << 9;
-        /// Payload, which may be empty.
-        const PAYLOAD = 1 << 10;
-    }
-}
+/// A set of the things that can follow the BTH.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Extensions(u16);
 
 impl Extensions {
+    /// Nothing.
+    pub const NONE: Self = Self(0);
+    /// An [`Rdeth`](super::Rdeth).
+    pub const RDETH: Self = Self(1 << 0);
+    /// A [`Deth`](super::Deth).
+    pub const DETH: Self = Self(1 << 1);
+    /// An [`Xrceth`](super::Xrceth).
+    pub const XRCETH: Self = Self(1 << 2);
+    /// A [`Feth`](super::Feth).
+    pub const FETH: Self = Self(1 << 3);
+    /// A [`Reth`](super::Reth).
+    pub const RETH: Self = Self(1 << 4);
+    /// An [`AtomicEth`](super::AtomicEth).
+    pub const ATOMIC: Self = Self(1 << 5);
+    /// An [`Aeth`](super::Aeth).
+    pub const AETH: Self = Self(1 << 6);
+    /// The value that an atomic found.
+    pub const ATOMIC_ACK: Self = Self(1 << 7);
+    /// Immediate data.
+    pub const IMMEDIATE: Self = Self(1 << 8);
+    /// A key to invalidate.
+    pub const INVALIDATE: Self = Self(1 << 9);
+    /// Payload, which may be empty.
+    pub const PAYLOAD: Self = Self(1 << 10);
+
+    /// Whether it holds all of `other`.
+    #[inline]
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// All that is in either.
+    #[inline]
+    #[must_use]
+    pub const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     const fn header_len(self) -> u8 {
         const SIZES: [u8; 10] = [4, 8, 4, 4, 16, 28, 4, 8, 4, 4];
         let (mut len, mut bit) = (super::Bth::LEN as u8, 0);
         while bit < SIZES.len() {
-            if self.bits() & (1 << bit) != 0 {
+            if self.0 & (1 << bit) != 0 {
                 len += SIZES[bit];
             }
             bit += 1;
@@ -161,6 +175,7 @@ macro_rules! operations {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         #[repr(u8)]
+        #[non_exhaustive]
         pub enum Operation {
             $(#[doc = concat!($text, ".")] $name = $value,)*
         }
@@ -193,7 +208,7 @@ macro_rules! operations {
             }
 
             const fn extensions(self) -> Extensions {
-                match self { $(Self::$name => Extensions::empty()$(.union(Extensions::$extension))*,)* }
+                match self { $(Self::$name => Extensions::NONE$(.union(Extensions::$extension))*,)* }
             }
         }
     };
@@ -304,7 +319,7 @@ const MEANINGS: &[Meaning; 256] = &{
                 (Service::Rd, false) => Extensions::RDETH.union(Extensions::DETH),
                 (Service::Rd, true) => Extensions::RDETH,
                 (Service::Xrc, false) => Extensions::XRCETH,
-                _ => Extensions::empty(),
+                _ => Extensions::NONE,
             };
             table[bits] = Meaning::of(Some(operation), operation.extensions().union(added));
         }

@@ -5,7 +5,9 @@ use core::time::Duration;
 
 use bitfield_struct::bitfield;
 
-crate::codes! {
+use crate::codes::codes;
+
+codes! {
     /// Why a responder refused a request.
     pub struct NakCode(u8) {
         /// A packet before this one is missing.

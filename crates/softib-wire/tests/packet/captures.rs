@@ -37,7 +37,7 @@ fn check(path: &Path) -> usize {
             assert_eq!(Icrc::check_udp(from, to, datagram), Some(id), "{}", path.display());
         }
         if packet.headers.bth.dest_qp == Qpn::GSI && packet.payload[1] == Class::COMMUNICATION.0 {
-            let again = Datagram::parse(packet.payload).and_then(|datagram| datagram.emit());
+            let again = Datagram::parse(packet.payload).and_then(|datagram| datagram.to_bytes());
             assert_eq!(again.unwrap(), packet.payload, "{}", path.display());
         }
         count += 1;

@@ -1,9 +1,11 @@
 //! Brings a queue pair up in step with REQ, REP and RTU.
 
-use softib_proto::cm::{self, Call, Transport};
+use std::time::Duration;
+
+use softib_proto::cm::{self, Call};
 use softib_proto::device::DeviceId;
 use softib_proto::transport::{QpKind, QpState};
-use softib_wire::cm::Failover;
+use softib_wire::cm::{Failover, INFO_LEN, Kind, RejectReason};
 use softib_wire::{Psn, ServiceId};
 
 use super::sessions::{Phase, Session, Setup};
@@ -15,6 +17,16 @@ use crate::{Error, Options, Result};
 const RNR_TIMER: u8 = 12;
 const RNR_RETRY_FOR_EVER: u8 = 7;
 
+/// How the end that sends the REQ goes on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// It confirms the REP at once.
+    Direct,
+    /// The user answers the REP.
+    Stepwise,
+    PeerToPeer,
+}
+
 impl Process {
     /// Sends a REQ whose private data is `prefix` and then that of `options`.
     pub fn connect(
@@ -23,12 +35,15 @@ impl Process {
         device: DeviceId,
         (path, service_id): (cm::Path, ServiceId),
         prefix: &[u8],
+        manner: Manner,
         options: &Options,
     ) -> Result<()> {
         let handle = self.create_handle(id, device)?;
-        self.sessions.insert(id, Session::new(handle, Phase::Connecting));
-        let transport = if options.unreliable { Transport::Uc } else { Transport::Rc };
-        let mut offer = self.set_up(id, transport, options)?;
+        let holds_reply = manner == Manner::Stepwise;
+        self.sessions
+            .insert(id, Session { holds_reply, ..Session::new(handle, Phase::Connecting) });
+        let transport = options.transport.for_manager();
+        let mut offer = self.set_up(id, transport.qp_kind(true), options)?;
         offer.private_data.splice(..0, prefix.iter().copied());
         let timeout = time_code(options.handshake_timeout);
         let connect = cm::Connect {
@@ -37,26 +52,22 @@ impl Process {
             remote_response_timeout: timeout,
             local_response_timeout: timeout,
             max_retries: options.handshake_retries,
-            peer_to_peer: options.peer_to_peer,
+            peer_to_peer: manner == Manner::PeerToPeer,
             ..cm::Connect::new(service_id, path, offer)
         };
         self.call(handle, Call::Connect(Box::new(connect)))
     }
 
     /// Makes the queue, and what this end will say of itself.
-    fn set_up(&mut self, id: Id, transport: Transport, options: &Options) -> Result<cm::Offer> {
-        let kind = match transport {
-            Transport::Rc => QpKind::Rc,
-            Transport::Uc => QpKind::Uc,
-            Transport::Xrc => {
-                return Err(Error::invalid("this API does not accept XRC connections"));
-            }
-        };
+    fn set_up(&mut self, id: Id, kind: QpKind, options: &Options) -> Result<cm::Offer> {
         let device = self.session(id).handle.device;
         let limits = self.inspect(device, |device| device.limits);
-        let reads = |limit| if kind == QpKind::Rc { limit } else { 0 };
+        let reads = |limit| if kind.is_reliable() { limit } else { 0 };
         let offer = cm::Offer {
-            qpn: self.create_queue(id, device, kind, options.depth, options.max_message)?,
+            qpn: match kind {
+                QpKind::XrcRecv => self.create_target(id, device)?,
+                _ => self.create_queue(id, device, kind, options.depth, options.max_message)?,
+            },
             starting_psn: Psn::new(self.scramble()),
             responder_resources: reads(limits.max_qp_rd_atom),
             initiator_depth: reads(limits.max_qp_init_rd_atom),
@@ -65,6 +76,7 @@ impl Process {
             ..cm::Offer::default()
         };
         let session = self.session(id);
+        session.is_target = kind == QpKind::XrcRecv;
         session.accepts_paths = options.accepts_paths;
         session.ack_timeout = options.ack_timeout.map(time_code);
         session.setup = Some(Box::new(Setup { offer: offer.clone(), ready_to_send: None }));
@@ -72,33 +84,74 @@ impl Process {
     }
 
     pub fn accept(&mut self, id: Id, request: &cm::Incoming, options: &Options) -> Result<()> {
+        self.resume(id, |process| {
+            process.set_up(id, request.transport.qp_kind(false), options)?;
+            process.answer_request(id, request)
+        })
+    }
+
+    pub fn confirm(&mut self, id: Id, private_data: &[u8]) -> Result<()> {
+        self.resume(id, |process| process.confirm_reply(id, private_data))
+    }
+
+    /// Takes the step that a handshake has waited for the user to choose.
+    fn resume(&mut self, id: Id, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if let Some(outcome) = self.handshake_outcome(id) {
             return outcome;
         }
         self.session(id).phase = Phase::Connecting;
-        self.set_up(id, request.transport, options)?;
-        // The manager refuses once the requester has given up, and the REJ then says more.
-        self.answer_request(id, request).or_else(|error| {
+        // The manager refuses once the peer has given up, and the REJ then says more.
+        step(self).or_else(|error| {
             self.read_indications();
             self.handshake_outcome(id).unwrap_or(Err(error))
         })
     }
 
+    pub fn acknowledge(&mut self, id: Id, patience: Duration, private_data: &[u8]) -> Result<()> {
+        Error::check_private_data(Kind::MRA, 0, private_data)?;
+        let (service_timeout, private_data) = (time_code(patience), private_data.to_vec());
+        self.tell(id, Call::Acknowledge { service_timeout, only_if_repeated: false, private_data })
+    }
+
+    pub fn reject(
+        &mut self,
+        id: Id,
+        reason: RejectReason,
+        info: &[u8],
+        private_data: &[u8],
+    ) -> Result<()> {
+        Error::check_length("additional information", info.len(), INFO_LEN)?;
+        Error::check_private_data(Kind::REJ, 0, private_data)?;
+        self.tell(
+            id,
+            Call::Reject { reason, info: info.to_vec(), private_data: private_data.to_vec() },
+        )
+    }
+
     /// Also for the end of a peer-to-peer connection that turns out to be passive.
     pub(super) fn answer_request(&mut self, id: Id, request: &cm::Incoming) -> Result<()> {
         let session = self.session(id);
-        session.private_data.clone_from(&request.offer.private_data);
+        session.received.set(Kind::REQ, request.offer.private_data.clone());
         let is_refused = request.alternate.is_some() && !session.accepts_paths;
         let failover = if is_refused { Failover::REFUSED } else { Failover::ACCEPTED };
         let offer = self.make_ready_to_receive(id, !is_refused)?;
         self.tell(id, Call::Accept { offer, failover })
     }
 
-    pub(super) fn confirm_reply(&mut self, id: Id, reply: cm::Offer) -> Result<()> {
-        self.session(id).private_data = reply.private_data;
+    pub(super) fn take_reply(&mut self, id: Id, reply: cm::Offer) -> Result<()> {
+        let session = self.session(id);
+        session.received.set(Kind::REP, reply.private_data);
+        if session.holds_reply {
+            session.phase = Phase::Replied;
+            return Ok(());
+        }
+        self.confirm_reply(id, &[])
+    }
+
+    fn confirm_reply(&mut self, id: Id, private_data: &[u8]) -> Result<()> {
         self.make_ready_to_receive(id, true)?;
         self.establish(id)?;
-        self.tell(id, Call::ReadyToUse { private_data: Vec::new() })
+        self.tell(id, Call::ReadyToUse { private_data: private_data.to_vec() })
     }
 
     /// Returns our offer, cut down to what both ends can do.

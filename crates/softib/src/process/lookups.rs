@@ -12,6 +12,8 @@ use crate::{Error, Result};
 pub(super) enum Lookup {
     Path(Option<Result<cm::Path>>),
     Service(cm::Handle, Option<Result<cm::Service>>),
+    /// A peer's, which the user is to answer.
+    Asked(cm::Handle),
 }
 
 impl Process {
@@ -39,7 +41,7 @@ impl Process {
     pub fn take_path(&mut self, id: Id) -> Option<Result<cm::Path>> {
         match self.lookups.get_mut(&id)? {
             Lookup::Path(answer) => answer.take(),
-            Lookup::Service(..) => None,
+            _ => None,
         }
     }
 
@@ -55,7 +57,10 @@ impl Process {
             IndicationKind::LookupAnswered(service) if service.status == SidrStatus::SUCCESS => {
                 Ok(service)
             }
-            IndicationKind::LookupAnswered(service) => Err(Error::LookupRefused(service.status)),
+            IndicationKind::LookupAnswered(service) => Err(Error::LookupRefused {
+                status: service.status,
+                private_data: service.private_data,
+            }),
             _ => Err(Error::TimedOut),
         });
     }
@@ -63,12 +68,19 @@ impl Process {
     pub fn take_service(&mut self, id: Id) -> Option<Result<cm::Service>> {
         match self.lookups.get_mut(&id)? {
             Lookup::Service(_, answer) => answer.take(),
-            Lookup::Path(_) => None,
+            _ => None,
         }
     }
 
+    pub fn answer_lookup(&mut self, id: Id, service: cm::Service) -> Result<()> {
+        let Some(&Lookup::Asked(handle)) = self.lookups.get(&id) else {
+            return Err(Errno::ENOENT.into());
+        };
+        self.call(handle, Call::AnswerLookup(service))
+    }
+
     pub(super) fn remove_lookup(&mut self, id: Id) {
-        if let Some(Lookup::Service(handle, _)) = self.lookups.remove(&id) {
+        if let Some(Lookup::Service(handle, _) | Lookup::Asked(handle)) = self.lookups.remove(&id) {
             self.destroy_handle(handle);
         }
     }

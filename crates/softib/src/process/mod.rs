@@ -6,10 +6,12 @@
 mod handshake;
 mod listening;
 mod lookups;
+mod operations;
 mod queues;
 mod regions;
 mod sessions;
 mod shared;
+mod xrc;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,13 +22,16 @@ use softib_proto::device::{Device, DeviceId};
 use softib_proto::errno::Errno;
 use softib_proto::fabric::{Reply, Request};
 use softib_proto::time::Instant;
-use softib_proto::transport::{AsyncKind, Element, Notification, PdId};
+use softib_proto::transport::{AsyncKind, Element, Notification, PdId, XrcDomainId};
 
+pub use self::handshake::Manner;
 use self::listening::Listening;
-pub use self::listening::Waiting;
+pub use self::listening::{Asked, Purpose, Waiting};
 use self::lookups::Lookup;
-pub use self::queues::{Local, Received};
-use self::queues::{Operation, Queue};
+pub use self::operations::Local;
+use self::operations::Operation;
+use self::queues::Queue;
+pub use self::queues::Received;
 use self::regions::Regions;
 pub use self::sessions::Phase;
 use self::sessions::Session;
@@ -43,6 +48,7 @@ pub struct Process {
     pub backend: Box<dyn Backend>,
     last_id: u64,
     domains: BTreeMap<DeviceId, PdId>,
+    xrc_domains: BTreeMap<DeviceId, XrcDomainId>,
     regions: Regions,
     queues: FxHashMap<Id, Queue>,
     operations: FxHashMap<Id, Operation>,
@@ -62,6 +68,7 @@ impl Process {
             backend,
             last_id: 0,
             domains: BTreeMap::new(),
+            xrc_domains: BTreeMap::new(),
             regions: Regions::default(),
             queues: FxHashMap::default(),
             operations: FxHashMap::default(),

@@ -1,67 +1,82 @@
-//! Queue pairs with their receive rings, and the requests on their way through them.
+//! Queue pairs and XRC queues, with the rings of buffers that they receive into.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use softib_proto::device::DeviceId;
+use softib_proto::errno::Errno;
 use softib_proto::fabric::Request;
 use softib_proto::transport::{
-    Access, AhId, Capabilities, Completion, CompletionKind, CqId, Data, QpAttributes, QpId, QpInit,
-    QpKind, QpState, SendFlags, SendRequest, Sge, Status, Target, Work,
+    Access, Capabilities, Completion, CompletionKind, CqId, Engine, PdId, QpAttributes, QpId,
+    QpInit, QpKind, QpState, SrqId, Status,
 };
 use softib_wire::Qpn;
 
 use super::{Id, Process};
-use crate::{Error, Peer, Result};
+use crate::{Error, Result};
 
 /// Marks the ID of a receive, whose other bits are its slot in the ring.
 const RECEIVE: u64 = 1 << 63;
 
 pub(super) struct Queue {
-    device: DeviceId,
-    qp: QpId,
-    cq: CqId,
-    qpn: Qpn,
-    depth: usize,
-    /// Its region and the size of its `depth` slots.
-    ring: (Id, usize),
+    pub device: DeviceId,
+    pub object: Object,
+    pub qpn: Qpn,
+    pub depth: usize,
+    /// Its region and the size of its `depth` slots, if it receives.
+    ring: Option<(Id, usize)>,
     arrived: VecDeque<Completion>,
     /// In order. The first `posted` are with the adapter, and the others wait for room.
-    operations: VecDeque<Id>,
-    posted: usize,
+    pub operations: VecDeque<Id>,
+    pub posted: usize,
+    /// The XRC queue that its requests name.
+    pub remote_queue: Option<Qpn>,
     /// Why it carries nothing more.
-    end: Option<End>,
+    pub end: Option<End>,
+}
+
+/// What a [`Queue`] is to the adapter.
+#[derive(Clone, Copy)]
+pub(super) enum Object {
+    Pair {
+        qp: QpId,
+        cq: CqId,
+        kind: QpKind,
+    },
+    /// An XRC queue.
+    Shared {
+        srq: SrqId,
+        cq: CqId,
+    },
+    /// The accepting end of XRC, which the fabric keeps.
+    Target,
 }
 
 #[derive(Clone, Copy)]
-enum End {
+pub(super) enum End {
     HungUp,
     Failed(Status),
-}
-
-pub(super) struct Operation {
-    work: Work,
-    target: Target,
-    region: Id,
-    piece: Sge,
-    /// Whether its owner wants the bytes that came back.
-    returns_bytes: bool,
-    outcome: Option<Result<()>>,
-    is_abandoned: bool,
-}
-
-/// The local side of a request.
-pub enum Local<'a> {
-    /// Bytes to copy in now.
-    Bytes(&'a [u8]),
-    /// Room for bytes to copy out afterwards.
-    Room(usize),
-    Memory(Id, Range<usize>),
 }
 
 pub struct Received {
     pub completion: Completion,
     pub bytes: Vec<u8>,
+}
+
+impl Queue {
+    pub fn new(device: DeviceId, object: Object, qpn: Qpn, depth: u32) -> Self {
+        Self {
+            device,
+            object,
+            qpn,
+            depth: depth as usize,
+            ring: None,
+            arrived: VecDeque::new(),
+            operations: VecDeque::new(),
+            posted: 0,
+            remote_queue: None,
+            end: None,
+        }
+    }
 }
 
 impl Process {
@@ -73,8 +88,6 @@ impl Process {
         depth: u32,
         slot: usize,
     ) -> Result<Qpn> {
-        let domain = self.domain(device)?;
-        let qpn = self.backend.allocate_qpn()?;
         let capabilities = Capabilities {
             max_send_wr: depth,
             max_recv_wr: depth,
@@ -82,42 +95,55 @@ impl Process {
             max_recv_sge: 1,
             max_inline_data: 0,
         };
-        let created = self.backend.with(|engine, now| {
-            let cq = engine.create_cq(device, depth.saturating_mul(2), id.0)?;
+        let qpn = self.add_queue(id, device, depth, |engine, domain, cq, qpn| {
+            let (recv_cq, context) = (Some(cq), id.0);
             let init = QpInit {
                 kind,
                 send_cq: cq,
-                recv_cq: Some(cq),
+                recv_cq,
                 srq: None,
                 capabilities,
                 signal_all: true,
-                context: id.0,
+                context,
             };
-            let qp =
-                engine.arm_cq(now, cq, false).and_then(|()| engine.create_qp(domain, qpn, init));
-            qp.map(|(qp, _)| (qp, cq)).or_else(|errno| engine.destroy_cq(cq).and(Err(errno)))
-        });
-        let (qp, cq) = created.inspect_err(|_| self.backend.release_qpn(qpn))?;
-        let (depth, ring) = (depth as usize, self.next_id());
-        let (arrived, operations) = Default::default();
-        let queue = Queue {
-            device,
-            qp,
-            cq,
-            qpn,
-            depth,
-            ring: (ring, slot),
-            arrived,
-            operations,
-            posted: 0,
-            end: None,
-        };
-        self.queues.insert(id, queue);
-        self.register(ring, device, depth.saturating_mul(slot), Access::empty())?;
+            Ok(Object::Pair { qp: engine.create_qp(domain, qpn, init)?.0, cq, kind })
+        })?;
+        if kind != QpKind::XrcSend {
+            self.add_ring(id, slot)?;
+        }
         Ok(qpn)
     }
 
-    fn queue(&mut self, id: Id) -> &mut Queue {
+    /// Gives `create` a completion queue and a number, and takes both back if it fails.
+    pub(super) fn add_queue(
+        &mut self,
+        id: Id,
+        device: DeviceId,
+        depth: u32,
+        create: impl FnOnce(&mut Engine, PdId, CqId, Qpn) -> Result<Object, Errno>,
+    ) -> Result<Qpn> {
+        let domain = self.domain(device)?;
+        let qpn = self.backend.allocate_qpn()?;
+        let created = self.backend.with(|engine, now| {
+            let cq = engine.create_cq(device, depth.saturating_mul(2), id.0)?;
+            let object =
+                engine.arm_cq(now, cq, false).and_then(|()| create(engine, domain, cq, qpn));
+            object.or_else(|errno| engine.destroy_cq(cq).and(Err(errno)))
+        });
+        let object = created.inspect_err(|_| self.backend.release_qpn(qpn))?;
+        self.queues.insert(id, Queue::new(device, object, qpn, depth));
+        Ok(qpn)
+    }
+
+    pub(super) fn add_ring(&mut self, id: Id, slot: usize) -> Result<()> {
+        let Queue { device, depth, .. } = *self.queue(id);
+        let region = self.next_id();
+        self.register(region, device, depth.saturating_mul(slot), Access::empty())?;
+        self.queue(id).ring = Some((region, slot));
+        Ok(())
+    }
+
+    pub(super) fn queue(&mut self, id: Id) -> &mut Queue {
         self.queues.get_mut(&id).expect("its handle keeps it")
     }
 
@@ -126,36 +152,41 @@ impl Process {
     }
 
     pub fn modify_queue(&mut self, id: Id, attributes: &QpAttributes) -> Result<()> {
-        let Queue { qp, qpn, depth, .. } = *self.queue(id);
+        let Queue { object, qpn, .. } = *self.queue(id);
+        let Object::Pair { qp, .. } = object else { return self.modify_target(qpn, attributes) };
         let summary = self.backend.with(|engine, now| {
             engine.modify_qp(now, qp, attributes).map(|()| engine.summary(qp))
         })?;
         self.backend.tell(Request::QueuePair(qpn, summary));
         if attributes.state == Some(QpState::Init) {
-            (0..depth).try_for_each(|slot| self.post_receive(id, slot))?;
+            self.post_receives(id)?;
         }
         Ok(())
     }
 
+    pub(super) fn post_receives(&mut self, id: Id) -> Result<()> {
+        (0..self.queue(id).depth).try_for_each(|slot| self.post_receive(id, slot))
+    }
+
     fn post_receive(&mut self, id: Id, slot: usize) -> Result<()> {
-        let Queue { qp, ring: (ring, size), .. } = *self.queue(id);
-        let piece = self.piece(ring, &(slot * size..(slot + 1) * size))?;
-        Ok(self.backend.with(|engine, _| engine.post_recv(qp, RECEIVE | slot as u64, &[piece]))?)
+        let Queue { object, ring, .. } = *self.queue(id);
+        let Some((region, size)) = ring else { return Ok(()) };
+        let pieces = [self.piece(region, &(slot * size..(slot + 1) * size))?];
+        Ok(self.backend.with(|engine, _| match object {
+            Object::Pair { qp, .. } => engine.post_recv(qp, RECEIVE | slot as u64, &pieces),
+            Object::Shared { srq, .. } => engine.post_srq_recv(srq, RECEIVE | slot as u64, &pieces),
+            Object::Target => Ok(()),
+        })?)
     }
 
     /// Fails all that is under way. What has already arrived can still be taken.
     pub(super) fn shut_queue(&mut self, id: Id) {
-        if !self.queues.contains_key(&id) {
-            return;
-        }
+        let Some(&Queue { object, .. }) = self.queues.get(&id) else { return };
         self.collect(id);
         self.queue(id).end.get_or_insert(End::HungUp);
-        let qp = self.queue(id).qp;
-        if self
-            .backend
-            .with(|engine, _| engine.summary(qp))
-            .is_some_and(|qp| qp.state != QpState::Reset)
-        {
+        let is_unused = matches!(object, Object::Pair { qp, .. }
+            if self.backend.with(|engine, _| engine.summary(qp)).is_none_or(|qp| qp.state == QpState::Reset));
+        if !is_unused {
             // A device that has failed has put it there already.
             let _ = self.modify_queue(id, &QpAttributes::to_state(QpState::Error));
         }
@@ -163,105 +194,35 @@ impl Process {
     }
 
     pub(super) fn remove_queue(&mut self, id: Id) {
-        let Some(queue) = self.queues.remove(&id) else { return };
-        // Nothing else refers to either, so neither can be busy.
-        let _ = self
-            .backend
-            .with(|engine, _| engine.destroy_qp(queue.qp).and(engine.destroy_cq(queue.cq)));
-        self.backend.tell(Request::QueuePair(queue.qpn, None));
-        self.backend.release_qpn(queue.qpn);
-        self.release_region(queue.ring.0);
-        queue
-            .operations
+        let Some(Queue { object, qpn, ring, operations, .. }) = self.queues.remove(&id) else {
+            return;
+        };
+        // Nothing else refers to any of these, so none can be busy.
+        match object {
+            Object::Pair { qp, cq, .. } => {
+                let _ =
+                    self.backend.with(|engine, _| engine.destroy_qp(qp).and(engine.destroy_cq(cq)));
+                self.backend.tell(Request::QueuePair(qpn, None));
+                self.backend.release_qpn(qpn);
+            }
+            Object::Shared { srq, cq } => {
+                let _ = self
+                    .backend
+                    .with(|engine, _| engine.destroy_srq(srq).and(engine.destroy_cq(cq)));
+                self.backend.release_qpn(qpn);
+            }
+            Object::Target => self.close_target(id, qpn),
+        }
+        ring.into_iter().for_each(|(region, _)| self.release_region(region));
+        operations
             .into_iter()
             .for_each(|operation| self.finish(operation, Err(Error::Disconnected)));
     }
 
-    /// Starts the request `id`, which then runs to its end whatever becomes of its owner.
-    pub fn start(
-        &mut self,
-        id: Id,
-        queue: Id,
-        work: Work,
-        local: Local<'_>,
-        to: Option<&Peer>,
-    ) -> Result<()> {
-        let Queue { device, end, .. } = *self.queue(queue);
-        if let Some(end) = end {
-            return Err(end.into());
-        }
-        let returns_bytes = matches!(local, Local::Room(_));
-        let (region, piece) = self.prepare(device, local)?;
-        let target = to.map_or(Ok(Target::Connected), |peer| self.address(device, peer));
-        let target = target.inspect_err(|_| self.release_region(region))?;
-        let operation = Operation {
-            work,
-            target,
-            region,
-            piece,
-            returns_bytes,
-            outcome: None,
-            is_abandoned: false,
-        };
-        self.operations.insert(id, operation);
-        self.queue(queue).operations.push_back(id);
-        self.post_waiting(queue);
-        Ok(())
-    }
-
-    fn prepare(&mut self, device: DeviceId, local: Local<'_>) -> Result<(Id, Sge)> {
-        let range = match &local {
-            Local::Bytes(bytes) => 0..bytes.len(),
-            Local::Room(length) => 0..*length,
-            Local::Memory(_, range) => range.clone(),
-        };
-        let limit = self.inspect(device, |device| device.limits.max_msg_sz);
-        Error::check_length("a message", range.len(), limit as usize)?;
-        if let Local::Memory(region, _) = local {
-            let piece = self.piece(region, &range)?;
-            self.hold_region(region);
-            return Ok((region, piece));
-        }
-        let region = self.take_buffer(device, range.len())?;
-        if let Local::Bytes(bytes) = local {
-            self.write_region(region, 0, bytes)?;
-        }
-        Ok((region, self.piece(region, &range)?))
-    }
-
-    fn address(&mut self, device: DeviceId, peer: &Peer) -> Result<Target> {
-        let domain = self.domain(device)?;
-        let ah: AhId = self.backend.with(|engine, _| engine.create_ah(domain, &peer.address))?;
-        Ok(Target::Datagram { ah, qpn: peer.qpn, qkey: peer.qkey })
-    }
-
-    fn post_waiting(&mut self, queue: Id) {
-        loop {
-            let Queue { qp, depth, posted, end, ref operations, .. } = *self.queue(queue);
-            let Some(&id) = operations.get(posted).filter(|_| posted < depth) else { return };
-            let Operation { work, target, piece, .. } = self.operations[&id];
-            let pieces = [piece];
-            let data = Data::Registered(&pieces[..usize::from(piece.length > 0)]);
-            let request = SendRequest { id: id.0, work, data, flags: SendFlags::SIGNALED, target };
-            let outcome = match end {
-                Some(end) => Err(end.into()),
-                None => self
-                    .backend
-                    .with(|engine, now| engine.post_send(now, qp, &request))
-                    .map_err(Error::from),
-            };
-            if outcome.is_ok() {
-                self.queue(queue).posted += 1;
-            } else {
-                self.queue(queue).operations.remove(posted);
-                self.finish(id, outcome);
-            }
-        }
-    }
-
     /// Takes in the queue's completions. Arming comes first, so that none falls between.
     pub(super) fn collect(&mut self, id: Id) {
-        let Some(&Queue { cq, .. }) = self.queues.get(&id) else { return };
+        let object = self.queues.get(&id).map(|queue| queue.object);
+        let Some(Object::Pair { cq, .. } | Object::Shared { cq, .. }) = object else { return };
         let completions: Vec<_> = self.backend.with(|engine, now| {
             let _ = engine.arm_cq(now, cq, false);
             std::iter::from_fn(|| engine.poll_cq(cq)).collect()
@@ -277,6 +238,10 @@ impl Process {
         let queue = self.queue(id);
         let outcome = match (completion.status, queue.end) {
             (Status::Success, _) => Ok(()),
+            // One connection has failed, and the others still need the buffer.
+            _ if matches!(queue.object, Object::Shared { .. }) => {
+                return self.reuse_slot(id, &completion);
+            }
             (Status::Flushed, Some(End::HungUp)) => Err(Error::Disconnected),
             (status, end) => {
                 // The two work queues flush in either order, so the cause may come after its effects.
@@ -295,56 +260,30 @@ impl Process {
         }
     }
 
-    fn finish(&mut self, id: Id, outcome: Result<()>) {
-        let Some(operation) = self.operations.get_mut(&id) else { return };
-        operation.outcome = Some(outcome);
-        if operation.is_abandoned {
-            self.abandon_operation(id);
-        }
-        self.waiters.wake(id);
-    }
-
-    /// Frees a request if it has finished, or else leaves it to be freed when it does.
-    pub(super) fn abandon_operation(&mut self, id: Id) {
-        let Some(operation) = self.operations.get_mut(&id) else { return };
-        operation.is_abandoned = true;
-        if operation.outcome.is_some() {
-            let Operation { region, target, .. } = *operation;
-            self.operations.remove(&id);
-            self.release_region(region);
-            if let Target::Datagram { ah, .. } = target {
-                let _ = self.backend.with(|engine, _| engine.destroy_ah(ah));
-            }
-        }
-    }
-
-    /// The outcome of a request that has finished, with the bytes of its [`Local::Room`].
-    pub fn take_outcome(&mut self, id: Id) -> Option<Result<Vec<u8>>> {
-        let operation = self.operations.get_mut(&id)?;
-        let outcome = std::mem::replace(operation.outcome.as_mut()?, Ok(()));
-        let length =
-            if operation.returns_bytes && outcome.is_ok() { operation.piece.length } else { 0 };
-        let (region, mut bytes) = (operation.region, vec![0; length as usize]);
-        Some(outcome.and_then(|()| self.read_region(region, 0, &mut bytes)).map(|()| bytes))
-    }
-
     /// The next message, or `Disconnected` after the last.
     pub fn take_received(&mut self, id: Id) -> Option<Result<Received>> {
         let queue = self.queue(id);
-        let Queue { ring: (ring, size), end, .. } = *queue;
-        let Some(completion) = queue.arrived.pop_front() else {
+        let Queue { ring, end, .. } = *queue;
+        let Some((completion, (region, size))) = queue.arrived.pop_front().zip(ring) else {
             return end.map(|end| Err(end.into()));
         };
-        let slot = (completion.id & !RECEIVE) as usize;
         let length = if completion.kind == CompletionKind::Receive { completion.length } else { 0 };
         let mut bytes = vec![0; length as usize];
-        let read = self.read_region(ring, slot * size, &mut bytes);
+        let read = self.read_region(region, slot_of(&completion) * size, &mut bytes);
         if end.is_none() {
-            // The slot was free, so only a failed device refuses it, and the next call reports that.
-            let _ = self.post_receive(id, slot);
+            self.reuse_slot(id, &completion);
         }
         Some(read.map(|()| Received { completion, bytes }))
     }
+
+    fn reuse_slot(&mut self, id: Id, completion: &Completion) {
+        // The slot was free, so only a failed device refuses it, and the next call reports that.
+        let _ = self.post_receive(id, slot_of(completion));
+    }
+}
+
+fn slot_of(completion: &Completion) -> usize {
+    (completion.id & !RECEIVE) as usize
 }
 
 impl From<End> for Error {

@@ -54,7 +54,7 @@ impl Process {
             id,
             Region { device, memory, registration, key, length, users: 1, is_buffer: false },
         );
-        Ok(RemoteMemory { address: BASE, key: key.0 })
+        Ok(RemoteMemory { address: BASE, key })
     }
 
     /// A region of at least `length` bytes for one request to hold.

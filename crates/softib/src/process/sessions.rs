@@ -3,7 +3,7 @@
 use softib_proto::cm::{self, Call, IndicationKind};
 use softib_proto::errno::Errno;
 use softib_proto::transport::{QpAttributes, QpState};
-use softib_wire::cm::{AprStatus, RejectReason};
+use softib_wire::cm::{AprStatus, Kind, RejectReason};
 
 use super::{Id, Process};
 use crate::{Error, Result};
@@ -13,11 +13,16 @@ pub enum Phase {
     /// A request that waits for the user's answer.
     Requested,
     Connecting,
+    /// A reply that waits for the user's answer.
+    Replied,
     Established,
     Closing,
     /// It was established once.
     Closed,
-    Rejected(RejectReason),
+    Rejected {
+        reason: RejectReason,
+        info: Vec<u8>,
+    },
     TimedOut,
     Failed(Errno),
 }
@@ -27,8 +32,12 @@ pub(super) struct Session {
     pub phase: Phase,
     /// Until it is established.
     pub setup: Option<Box<Setup>>,
-    /// From the last message of the handshake that carried any.
-    pub private_data: Vec<u8>,
+    pub received: PrivateData,
+    pub to_send: PrivateData,
+    /// Whether the user answers the REP.
+    pub holds_reply: bool,
+    /// Whether it is the accepting end of XRC.
+    pub is_target: bool,
     pub accepts_paths: bool,
     /// The user's own, as a 5-bit time, for every path.
     pub ack_timeout: Option<u8>,
@@ -43,13 +52,46 @@ pub(super) struct Setup {
     pub ready_to_send: Option<QpAttributes>,
 }
 
+/// The latest of each kind of message.
+#[derive(Default)]
+pub(super) struct PrivateData(Vec<(Kind, Vec<u8>)>);
+
+impl PrivateData {
+    pub fn set(&mut self, kind: Kind, bytes: Vec<u8>) {
+        self.0.retain(|(other, _)| *other != kind);
+        self.0.push((kind, bytes));
+    }
+
+    fn get(&self, kind: Kind) -> Option<Vec<u8>> {
+        self.0.iter().find(|(other, _)| *other == kind).map(|(_, bytes)| bytes.clone())
+    }
+
+    /// Keeps what `indication` brings. REQ and REP are kept as they are answered.
+    fn note(&mut self, indication: &IndicationKind) {
+        let (kind, bytes) = match indication {
+            IndicationKind::ReadyToUse { private_data } => (Kind::RTU, private_data),
+            IndicationKind::Acknowledged { private_data, .. } => (Kind::MRA, private_data),
+            IndicationKind::Rejected { private_data, .. } => (Kind::REJ, private_data),
+            IndicationKind::DisconnectRequest { private_data } => (Kind::DREQ, private_data),
+            IndicationKind::DisconnectReply { private_data } => (Kind::DREP, private_data),
+            IndicationKind::PathProposed { private_data, .. } => (Kind::LAP, private_data),
+            IndicationKind::PathAnswered { private_data, .. } => (Kind::APR, private_data),
+            _ => return,
+        };
+        self.set(kind, bytes.clone());
+    }
+}
+
 impl Session {
     pub fn new(handle: cm::Handle, phase: Phase) -> Self {
         Self {
             handle,
             phase,
             setup: None,
-            private_data: Vec::new(),
+            received: PrivateData::default(),
+            to_send: PrivateData::default(),
+            holds_reply: false,
+            is_target: false,
             accepts_paths: true,
             ack_timeout: None,
             path_answer: None,
@@ -64,9 +106,13 @@ impl Process {
     }
 
     pub(super) fn remove_session(&mut self, id: Id) {
-        if let Some(session) = self.sessions.remove(&id) {
-            self.destroy_handle(session.handle);
+        let Some(session) = self.sessions.remove(&id) else { return };
+        // The manager's own goodbye has no private data, and it says none for a target.
+        let private_data = session.to_send.get(Kind::DREQ).or(session.is_target.then(Vec::new));
+        if let (Phase::Established, Some(private_data)) = (session.phase, private_data) {
+            let _ = self.call(session.handle, Call::Disconnect { private_data });
         }
+        self.destroy_handle(session.handle);
     }
 
     pub fn tell(&mut self, id: Id, call: Call) -> Result<()> {
@@ -75,10 +121,11 @@ impl Process {
     }
 
     pub(super) fn advance(&mut self, id: Id, indication: IndicationKind) {
+        self.session(id).received.note(&indication);
         let is_connecting = self.session(id).phase == Phase::Connecting;
         let step = match indication {
             IndicationKind::Request(request) => self.answer_request(id, &request),
-            IndicationKind::Reply { offer, .. } => self.confirm_reply(id, offer),
+            IndicationKind::Reply { offer, .. } => self.take_reply(id, offer),
             IndicationKind::ReadyToUse { .. } | IndicationKind::Established => self.establish(id),
             IndicationKind::PathProposed { .. } => self.answer_path(id),
             IndicationKind::PathAnswered { status, .. } => {
@@ -94,7 +141,7 @@ impl Process {
         // A step that the manager refuses was overtaken by a REJ or a DREQ, whose indication follows.
         if let Err(error) = step
             && is_connecting
-            && self.tell(id, rejection(RejectReason::NO_RESOURCES, &[])).is_ok()
+            && self.reject(id, RejectReason::NO_RESOURCES, &[], &[]).is_ok()
         {
             self.session(id).phase = Phase::Failed(error.errno());
         }
@@ -106,9 +153,8 @@ impl Process {
             matches!(session.phase, Phase::Established | Phase::Closing | Phase::Closed);
         let owes_reply = matches!(indication, IndicationKind::DisconnectRequest { .. });
         session.phase = match indication {
-            IndicationKind::Rejected { reason, private_data, .. } if !was_established => {
-                session.private_data = private_data;
-                Phase::Rejected(reason)
+            IndicationKind::Rejected { reason, info, .. } if !was_established => {
+                Phase::Rejected { reason, info }
             }
             IndicationKind::RequestTimedOut | IndicationKind::ReplyTimedOut => Phase::TimedOut,
             IndicationKind::Rejected { .. }
@@ -119,8 +165,9 @@ impl Process {
         };
         self.shut_queue(id);
         if owes_reply {
+            let private_data = self.own_private_data(id, Kind::DREP);
             // When DREQs cross, the peer's DREP may already have ended it.
-            let _ = self.tell(id, Call::ConfirmDisconnect { private_data: Vec::new() });
+            let _ = self.tell(id, Call::ConfirmDisconnect { private_data });
         }
     }
 
@@ -128,22 +175,40 @@ impl Process {
     pub fn handshake_outcome(&mut self, id: Id) -> Option<Result<()>> {
         let session = self.session(id);
         Some(match session.phase {
-            Phase::Requested | Phase::Connecting => return None,
+            Phase::Requested | Phase::Connecting | Phase::Replied => return None,
             Phase::Established | Phase::Closing | Phase::Closed => Ok(()),
-            Phase::Rejected(reason) => {
-                Err(Error::Rejected { reason, private_data: session.private_data.clone() })
+            Phase::Rejected { reason, ref info } => {
+                let private_data = session.received.get(Kind::REJ).unwrap_or_default();
+                Err(Error::Rejected { reason, info: info.clone(), private_data })
             }
             Phase::TimedOut => Err(Error::TimedOut),
             Phase::Failed(errno) => Err(errno.into()),
         })
     }
 
+    /// How the wait for a REP that the user answers ended, once it has.
+    pub fn reply_outcome(&mut self, id: Id) -> Option<Result<()>> {
+        if self.session(id).phase == Phase::Replied {
+            Some(Ok(()))
+        } else {
+            self.handshake_outcome(id)
+        }
+    }
+
     pub fn phase(&mut self, id: Id) -> Phase {
         self.session(id).phase.clone()
     }
 
-    pub fn private_data(&mut self, id: Id) -> Vec<u8> {
-        self.session(id).private_data.clone()
+    pub fn private_data(&mut self, id: Id, kind: Kind) -> Option<Vec<u8>> {
+        self.session(id).received.get(kind)
+    }
+
+    pub fn set_private_data(&mut self, id: Id, kind: Kind, bytes: &[u8]) {
+        self.session(id).to_send.set(kind, bytes.to_vec());
+    }
+
+    fn own_private_data(&mut self, id: Id, kind: Kind) -> Vec<u8> {
+        self.session(id).to_send.get(kind).unwrap_or_default()
     }
 
     pub fn migrations(&mut self, id: Id) -> u32 {
@@ -159,8 +224,9 @@ impl Process {
         if self.session(id).phase == Phase::Established {
             self.session(id).phase = Phase::Closing;
             self.shut_queue(id);
+            let private_data = self.own_private_data(id, Kind::DREQ);
             // If the peer's DREQ came first, its indication ends the wait.
-            let _ = self.tell(id, Call::Disconnect { private_data: Vec::new() });
+            let _ = self.tell(id, Call::Disconnect { private_data });
         }
     }
 
@@ -184,7 +250,8 @@ impl Process {
         if self.phase(id) != Phase::Established {
             return Err(Error::Disconnected);
         }
-        self.tell(id, Call::ProposePath { path, private_data: Vec::new() })?;
+        let private_data = self.own_private_data(id, Kind::LAP);
+        self.tell(id, Call::ProposePath { path, private_data })?;
         self.session(id).path_answer = None;
         Ok(())
     }
@@ -193,7 +260,7 @@ impl Process {
         let session = self.session(id);
         Some(match session.path_answer {
             Some(Ok(AprStatus::SUCCESS)) => Ok(()),
-            Some(Ok(status)) => Err(Error::PathRefused(status)),
+            Some(Ok(status)) => Err(Error::PathRefused { status }),
             Some(Err(())) => Err(Error::TimedOut),
             None if session.phase == Phase::Established => return None,
             None => Err(Error::Disconnected),
@@ -203,7 +270,8 @@ impl Process {
     fn answer_path(&mut self, id: Id) -> Result<()> {
         let is_loaded = self.session(id).accepts_paths && self.arm_alternate(id).is_ok();
         let status = if is_loaded { AprStatus::SUCCESS } else { AprStatus::REJECT };
-        self.tell(id, Call::AnswerPath { status, info: Vec::new(), private_data: Vec::new() })
+        let private_data = self.own_private_data(id, Kind::APR);
+        self.tell(id, Call::AnswerPath { status, info: Vec::new(), private_data })
     }
 
     fn arm_alternate(&mut self, id: Id) -> Result<()> {
@@ -224,12 +292,4 @@ impl Process {
         }
         Ok(*attributes)
     }
-
-    pub fn reject(&mut self, id: Id, private_data: &[u8]) -> Result<()> {
-        self.tell(id, rejection(RejectReason::CONSUMER_DEFINED, private_data))
-    }
-}
-
-fn rejection(reason: RejectReason, private_data: &[u8]) -> Call {
-    Call::Reject { reason, info: Vec::new(), private_data: private_data.to_vec() }
 }

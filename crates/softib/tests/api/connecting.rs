@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{join, select};
 use softib::wire::ServiceId;
 use softib::wire::cm::RejectReason;
 use softib::{Builder, Connection, Error, Listener, Node, Options, Service, Simulation};
@@ -129,7 +129,7 @@ fn only_an_mra_lets_an_answer_be_slow() {
         let passive = simulation.spawn(async move {
             let request = listener.request().await?;
             if is_acknowledged {
-                request.acknowledge(Duration::from_secs(600))?;
+                request.acknowledge(Duration::from_secs(600), &[])?;
             }
             server.sleep(Duration::from_secs(300)).await?;
             request.accept(&Options::new()).await
@@ -173,4 +173,18 @@ fn a_partition_times_connections_out_until_it_is_healed() {
     );
     simulation.fault("heal").unwrap();
     simulation.run(Connection::connect(&client, SERVER)).unwrap();
+}
+
+#[test]
+fn a_listener_passes_over_requests_that_were_given_up() {
+    let (mut simulation, server, client) = two_nodes();
+    let listener = Listener::bind(&server, SERVER).unwrap();
+    let patient = Options::new().private_data(b"patient");
+    simulation.run(async {
+        let impatient = Box::pin(Connection::connect(&client, SERVER));
+        drop(select(impatient, Box::pin(client.sleep(Duration::from_millis(1)))).await);
+        client.sleep(Duration::from_millis(1)).await.unwrap();
+        let next = async { listener.request().await.unwrap().private_data().to_vec() };
+        assert!(join(next, patient.connect(&client, SERVER)).await.0.starts_with(b"patient"));
+    });
 }

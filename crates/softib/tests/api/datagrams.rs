@@ -11,7 +11,7 @@ use crate::{SERVER, on_every_fabric, pattern};
 on_every_fabric! {
     async fn a_socket_is_found_by_sidr_and_answers_its_sender(server, client) {
         let asker = DatagramSocket::new(&client, 1).unwrap();
-        assert!(matches!(asker.lookup(SERVER).await, Err(Error::LookupRefused(SidrStatus::UNSUPPORTED))));
+        assert!(matches!(asker.lookup(SERVER).await, Err(Error::LookupRefused { status: SidrStatus::UNSUPPORTED, .. })));
         let answerer = DatagramSocket::bind(&server, SERVER).unwrap();
         let peer = asker.lookup(SERVER).await.unwrap();
         assert_eq!(peer.qpn(), answerer.qpn());
@@ -28,7 +28,7 @@ on_every_fabric! {
     async fn an_address_survives_as_an_ehca_vector(server, client) {
         let (sender, receiver) = (DatagramSocket::new(&client, 1).unwrap(), DatagramSocket::bind_service(&server, 1, Service::assigned()).unwrap());
         let path = client.path_to(server.ports()[0].addresses[0]).await.unwrap();
-        let peer = sender.lookup_service(path, receiver.service_id().unwrap()).await.unwrap();
+        let (peer, _) = sender.lookup_service(path, receiver.service_id().unwrap(), &[]).await.unwrap();
         for layout in [EhcaGrhLayout::Driver, EhcaGrhLayout::Standard] {
             let vector = EhcaUdAv::parse(&peer.to_ehca(&client, layout).unwrap().to_bytes()).unwrap();
             let peer = Peer::from_ehca(&client, 1, &vector, layout, receiver.qpn(), receiver.qkey()).unwrap();

@@ -25,10 +25,10 @@ on_every_fabric! {
         let (_passive, active) = pair(&server, &client, &Options::new()).await;
         let source = server.register(1 << 20, Access::READ).unwrap();
         source.write(0, &pattern(1 << 20, 0)).unwrap();
-        let doomed = client.register(1 << 20, Access::empty()).unwrap();
+        let doomed = client.register(1 << 20, Access::NONE).unwrap();
         let _ = active.read_into(source.remote(), &doomed, 0..1 << 20).now_or_never();
         drop(doomed);
-        let (successor, mut found) = (client.register(1 << 20, Access::empty()).unwrap(), vec![1; 1 << 20]);
+        let (successor, mut found) = (client.register(1 << 20, Access::NONE).unwrap(), vec![1; 1 << 20]);
         assert_eq!(active.read(source.remote(), 3).await.unwrap(), [0, 1, 2]);
         successor.read(0, &mut found).unwrap();
         assert!(found.iter().all(|byte| *byte == 0));

@@ -4,9 +4,11 @@ mod connecting;
 mod datagrams;
 mod futures;
 mod paths;
+mod private_data;
 mod simulation;
 mod transfers;
 mod udp;
+mod xrc;
 
 use softib::{Connection, Listener, Node, Options};
 

@@ -102,7 +102,7 @@ fn without_the_peer_s_consent_a_cut_is_fatal() {
         .await;
         assert!(matches!(
             active.load_alternate(right).await,
-            Err(Error::PathRefused(AprStatus::REJECT))
+            Err(Error::PathRefused { status: AprStatus::REJECT, .. })
         ));
         let outcome = write_through_a_cut(&server, &active, "left", 0).await;
         assert!(

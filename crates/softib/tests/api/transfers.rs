@@ -19,12 +19,12 @@ on_every_fabric! {
 
     async fn writes_and_reads_touch_only_their_range(server, client) {
         let (_passive, active) = pair(&server, &client, &Options::new()).await;
-        let (target, data) = (server.register(300_002, Access::all()).unwrap(), pattern(300_000, 1));
+        let (target, data) = (server.register(300_002, Access::ALL).unwrap(), pattern(300_000, 1));
         let remote = RemoteMemory::from_bytes(&target.remote().to_bytes()).unwrap();
         active.write(&data, remote.offset(1)).await.unwrap();
         assert!(active.read(remote, 300_002).await.unwrap() == [&[0], &data[..], &[0]].concat());
 
-        let local = client.register(10, Access::empty()).unwrap();
+        let local = client.register(10, Access::NONE).unwrap();
         active.read_into(remote.offset(1), &local, 3..7).await.unwrap();
         active.write_from(&local, 2..8, remote).await.unwrap();
         let mut found = [0xff; 7];
@@ -73,7 +73,7 @@ on_every_fabric! {
 
     async fn a_bad_local_range_is_refused_and_changes_nothing(server, client) {
         let (passive, active) = pair(&server, &client, &Options::new()).await;
-        let (own, foreign) = (client.register(8, Access::all()).unwrap(), server.register(8, Access::all()).unwrap());
+        let (own, foreign) = (client.register(8, Access::ALL).unwrap(), server.register(8, Access::ALL).unwrap());
         let errors = [
             own.write(1, &[0; 8]),
             own.read(usize::MAX, &mut [0; 2]),
@@ -82,13 +82,13 @@ on_every_fabric! {
             active.read(foreign.remote(), usize::MAX).await.map(drop),
         ];
         assert_eq!(errors.map(|error| error.unwrap_err().kind()), [ErrorKind::InvalidInput; 5]);
-        assert_eq!(client.register(1 << 60, Access::all()).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        assert_eq!(client.register(1 << 60, Access::ALL).unwrap_err().kind(), ErrorKind::OutOfMemory);
         active.send(b"alive").await.unwrap();
         assert_eq!(next(&passive).await, b"alive");
     }
 
     async fn an_unreliable_connection_loses_what_is_dropped(server, client) {
-        let (passive, active) = pair(&server, &client, &Options::new().unreliable()).await;
+        let (passive, active) = pair(&server, &client, &Options::new().transport(softib::Transport::Uc)).await;
         client.fault("drop uc nth=1").unwrap();
         active.send(b"lost").await.unwrap();
         active.send(b"kept").await.unwrap();

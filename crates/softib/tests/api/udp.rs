@@ -20,7 +20,7 @@ fn two_fabrics_send_write_and_read() {
     let [server, client] = fabrics.each_ref().map(|fabric| fabric.first_node().unwrap());
     let (service, options) = (SocketAddr::from((address(1), 7471)), Options::new());
     let listener = Listener::bind(&server, service).unwrap();
-    let (target, data) = (server.register(300_000, Access::all()).unwrap(), pattern(300_000, 1));
+    let (target, data) = (server.register(300_000, Access::ALL).unwrap(), pattern(300_000, 1));
 
     Wait::wait(async {
         let accept = async { listener.request().await?.accept(&options).await };

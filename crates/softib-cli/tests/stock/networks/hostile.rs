@@ -68,10 +68,10 @@ impl Stranger {
                 hop_limit: 64,
                 ..Path::default()
             },
-            private_data: softib_wire::cm::Area::new(&header.emit().unwrap()).unwrap(),
+            private_data: softib_wire::cm::Area::new(&header.to_bytes().unwrap()).unwrap(),
             ..Req::default()
         };
-        let mad = Datagram::new(number.into(), request).emit().unwrap();
+        let mad = Datagram::new(number.into(), request).to_bytes().unwrap();
         self.packet(&Headers::datagram(Qpn::GSI, QKey::GSI, Qpn::GSI), &mad)
     }
 }

@@ -219,7 +219,7 @@ impl Pair {
         let (from, mut frame) = self.wire[index].clone();
         let mut datagram = Datagram::parse(&frame.payload).unwrap();
         change(&mut datagram);
-        frame.payload = datagram.emit().unwrap().to_vec();
+        frame.payload = datagram.to_bytes().unwrap().to_vec();
         self.inject(1 - from, &frame);
         self.deliver();
     }

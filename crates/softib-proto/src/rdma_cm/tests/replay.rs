@@ -70,7 +70,7 @@ impl StandIn {
             Message::SidrRep(it) => it.request_id = self.comm_id,
             _ => {}
         }
-        let frame = Frame { payload: datagram.emit().unwrap().to_vec(), ..frame.clone() };
+        let frame = Frame { payload: datagram.to_bytes().unwrap().to_vec(), ..frame.clone() };
         self.rig.fabric.handle_network_frame(self.rig.now, frame);
         self.rig.drain();
         if self.id.is_none() {

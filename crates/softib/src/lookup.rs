@@ -1,0 +1,90 @@
+//! Answering SIDR lookups one by one.
+
+use softib_proto::cm;
+use softib_wire::ServiceId;
+use softib_wire::cm::{Kind, SidrStatus};
+
+use crate::process::{Asked, Owned, Process, Purpose, Waiting};
+use crate::{DatagramSocket, Error, Node, Path, Result, Service};
+
+/// Takes lookups for the program to answer, where a bound [`DatagramSocket`] answers them all alike.
+///
+/// Dropping it refuses those that wait.
+#[derive(Debug)]
+pub struct LookupListener {
+    listening: Owned,
+    service_id: ServiceId,
+}
+
+/// A SIDR_REQ: asks which datagram socket offers a service. Dropping it refuses it.
+#[derive(Debug)]
+pub struct Lookup {
+    entry: Owned,
+    asked: Box<Asked>,
+}
+
+impl LookupListener {
+    /// Listens by service ID, on all the device's ports.
+    pub fn bind_service(node: &Node, service: Service) -> Result<Self> {
+        let listen = service.into_listen()?;
+        let (listening, service_id) = node
+            .shared
+            .create(|process, id| process.listen(id, node.device, listen, Purpose::Lookups))?;
+        Ok(Self { listening, service_id })
+    }
+
+    /// The service ID that it listens for.
+    pub fn service_id(&self) -> ServiceId {
+        self.service_id
+    }
+
+    /// The next lookup.
+    pub async fn request(&self) -> Result<Lookup> {
+        let Waiting { id, request } = self.listening.wait(Process::take_lookup).await?;
+        Ok(Lookup { entry: self.listening.shared.adopt(id), asked: request })
+    }
+}
+
+impl Lookup {
+    /// What the asker sent with it, padded with zeros.
+    pub fn private_data(&self) -> &[u8] {
+        &self.asked.private_data
+    }
+
+    /// The service ID that it asks for.
+    pub fn service_id(&self) -> ServiceId {
+        self.asked.service_id
+    }
+
+    /// The number of the port that it came by.
+    pub fn port(&self) -> u8 {
+        self.asked.port.number
+    }
+
+    /// The path back to the asker.
+    pub fn path(&self) -> Path {
+        Path { record: self.asked.path }
+    }
+
+    /// Names `socket`, which must be on its [`port`](Self::port), with at most 136 bytes of private data.
+    pub fn answer(self, socket: &DatagramSocket, private_data: &[u8]) -> Result<()> {
+        if socket.port_id() != self.asked.port {
+            return Err(Error::invalid("the socket is not on the port that the lookup came by"));
+        }
+        self.send(socket.service(), private_data)
+    }
+
+    /// Refuses it with any status but `SUCCESS`, and at most 136 bytes of private data.
+    pub fn refuse(self, status: SidrStatus, private_data: &[u8]) -> Result<()> {
+        if status == SidrStatus::SUCCESS {
+            return Err(Error::invalid("a lookup cannot be refused with SUCCESS"));
+        }
+        self.send(cm::Service { status, ..cm::Service::default() }, private_data)
+    }
+
+    fn send(self, service: cm::Service, private_data: &[u8]) -> Result<()> {
+        Error::check_private_data(Kind::SIDR_REP, 0, private_data)?;
+        let service = cm::Service { private_data: private_data.to_vec(), ..service };
+        self.entry.with(|process, id| process.answer_lookup(id, service))
+    }
+}

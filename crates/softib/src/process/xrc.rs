@@ -1,0 +1,85 @@
+//! The receiving side of XRC. Each device has one private domain, for all the process's queues and targets.
+
+use softib_proto::device::DeviceId;
+use softib_proto::errno::Errno;
+use softib_proto::fabric::{Reply, Request};
+use softib_proto::transport::{QpAttributes, QpKind, SrqInit, XrcDomainId, XrcSrq, xrc};
+use softib_wire::Qpn;
+
+use super::queues::{Object, Queue};
+use super::{Id, Process};
+use crate::{Error, Result};
+
+impl Process {
+    fn ask_xrc(&mut self, request: xrc::Request) -> Result<xrc::Reply> {
+        match self.backend.request(Request::Xrc(request))? {
+            Reply::Xrc(reply) => Ok(reply),
+            _ => Err(Errno::EPROTO.into()),
+        }
+    }
+
+    fn xrc_domain(&mut self, device: DeviceId) -> Result<XrcDomainId> {
+        if let Some(&domain) = self.xrc_domains.get(&device) {
+            return Ok(domain);
+        }
+        let open = xrc::Request::OpenDomain { device, file: None, create: true, exclusive: false };
+        let xrc::Reply::Domain(domain) = self.ask_xrc(open)? else {
+            return Err(Errno::EPROTO.into());
+        };
+        self.xrc_domains.insert(device, domain);
+        Ok(domain)
+    }
+
+    pub fn create_xrc_queue(
+        &mut self,
+        id: Id,
+        device: DeviceId,
+        depth: u32,
+        slot: usize,
+    ) -> Result<()> {
+        let domain = self.xrc_domain(device)?;
+        self.add_queue(id, device, depth, |engine, pd, cq, number| {
+            let xrc = Some(XrcSrq { domain, number, cq });
+            let init = SrqInit { max_wr: depth, max_sge: 1, xrc, context: id.0 };
+            Ok(Object::Shared { srq: engine.create_srq(pd, init)?, cq })
+        })?;
+        self.add_ring(id, slot)?;
+        self.post_receives(id)
+    }
+
+    pub(super) fn create_target(&mut self, id: Id, device: DeviceId) -> Result<Qpn> {
+        let create = xrc::Request::CreateTarget(self.xrc_domain(device)?);
+        let xrc::Reply::Target(qpn, _) = self.ask_xrc(create)? else {
+            return Err(Errno::EPROTO.into());
+        };
+        self.backend.with(|engine, _| engine.watch_target(qpn, id.0));
+        self.queues.insert(id, Queue::new(device, Object::Target, qpn, 0));
+        Ok(qpn)
+    }
+
+    pub(super) fn modify_target(&mut self, qpn: Qpn, attributes: &QpAttributes) -> Result<()> {
+        self.ask_xrc(xrc::Request::Modify(qpn, Box::new(*attributes))).map(drop)
+    }
+
+    /// It fails only when the fabric has ended, and has taken the target with it.
+    pub(super) fn close_target(&mut self, id: Id, qpn: Qpn) {
+        self.backend.with(|engine, _| engine.unwatch_target(id.0));
+        let _ = self.ask_xrc(xrc::Request::CloseTarget(qpn));
+    }
+
+    pub fn set_remote_queue(&mut self, id: Id, number: u32) -> Result<()> {
+        let queue = self.queue(id);
+        if !matches!(queue.object, Object::Pair { kind: QpKind::XrcSend, .. }) {
+            return Err(Error::invalid(
+                "only the connecting end of an XRC connection names a queue",
+            ));
+        }
+        if Qpn::new(number).get() != number {
+            return Err(Error::invalid(format!(
+                "a queue's number has 24 bits, and {number:#x} has more"
+            )));
+        }
+        queue.remote_queue = Some(Qpn::new(number));
+        Ok(())
+    }
+}
