@@ -55,7 +55,8 @@ impl Supervisor {
     /// From here on no signal can end us before we have cleared up.
     pub fn new() -> io::Result<Self> {
         let signals = Signals::catch(&[&PASSED_ON[..], &[Signal::CHILD]].concat())?;
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        // qemu-user refuses this. Orphans then outlive the run, which is better than no run.
+        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
         Ok(Self { signals })
     }
 
