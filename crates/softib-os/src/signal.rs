@@ -37,7 +37,11 @@ pub fn spawn_deaf(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result
     let old = change_mask(libc::SIG_SETMASK, &set_of(None));
     let thread = Builder::new().name(name.to_owned()).spawn(run);
     change_mask(libc::SIG_SETMASK, &old);
-    thread
+    // The C library says `EAGAIN`, which names no cause and would be taken for "wait and try again".
+    thread.map_err(|_| {
+        let text = "cannot start a thread: memory or the limit on processes has run out";
+        io::Error::new(io::ErrorKind::OutOfMemory, text)
+    })
 }
 
 /// A signal that was read instead of handled.
