@@ -58,7 +58,7 @@ fn loads(library: impl AsRef<OsStr>) -> Result<bool> {
 
 fn preloading() -> Result<String> {
     let directory = Directory::private()?;
-    let parent = directory.path().parent().unwrap_or(directory.path());
+    let parent = softib_host::directory::place_of(directory.path());
     library::install(directory.path())?;
     ensure!(
         loads(library::path_in(directory.path()))?,

@@ -45,8 +45,10 @@ impl Place {
         (child, line.trim().to_owned())
     }
 
+    /// Whether it holds nothing but the user's own directory, which stays.
     fn is_empty(&self) -> bool {
-        fs::read_dir(self.0.path()).unwrap().next().is_none()
+        let mut entries = fs::read_dir(self.0.path()).unwrap();
+        entries.all(|entry| fs::read_dir(entry.unwrap().path()).unwrap().next().is_none())
     }
 }
 
@@ -213,16 +215,11 @@ fn a_named_fabric_lives_from_up_to_down() {
 #[test]
 fn a_directory_that_others_could_have_written_is_not_trusted() {
     let place = Place::new();
-    let planted =
-        place.0.path().join(format!("softib-{}-up-lab", rustix::process::geteuid().as_raw()));
-    fs::create_dir(&planted).unwrap();
-    fs::set_permissions(&planted, fs::Permissions::from_mode(0o777)).unwrap();
-    assert_refused(&place.output(&["up", "lab"]), 1, "not this user's private directory");
-    assert_refused(
-        &place.output(&["run", "--fabric", "lab", "--", "true"]),
-        125,
-        "not this user's private directory",
-    );
+    let (mut run, fabric) = place.start("echo $SOFTIB_FABRIC; read -r line");
+    fs::set_permissions(&fabric, fs::Permissions::from_mode(0o777)).unwrap();
+    let output = place.softib(&["status"]).env("SOFTIB_FABRIC", fabric).output().unwrap();
+    assert_refused(&output, 1, "not this user's private directory");
+    run.wait().unwrap();
 }
 
 #[test]

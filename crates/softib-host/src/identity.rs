@@ -8,6 +8,8 @@ use std::{fs, io};
 
 use softib_proto::device::{InterfaceAddress, Node};
 
+use crate::directory::when_full;
+
 /// The machine's files that a named node has its own of, under its root.
 pub const OWN_FILES: [&str; 3] =
     ["/etc/hostname", "/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id"];
@@ -24,6 +26,10 @@ fn addresses(node: &Node) -> impl Iterator<Item = &InterfaceAddress> {
 /// Gives a node its identity. The default node keeps the machine's.
 pub fn write(root: &Path, node: &Node) -> io::Result<()> {
     let Some(name) = &node.name else { return Ok(()) };
+    write_named(root, node, name).map_err(when_full(root))
+}
+
+fn write_named(root: &Path, node: &Node, name: &str) -> io::Result<()> {
     for (file, text) in OWN_FILES.iter().zip([name, name, &boot_id(root)]) {
         let path = root.join(&file[1..]);
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -53,7 +59,11 @@ pub fn write_hosts(fabric: &Path, nodes: impl IntoIterator<Item = Node>) -> io::
             writeln!(text, "{} {name}", held.address).map_err(io::Error::other)?;
         }
     }
-    if text.is_empty() { Ok(()) } else { fs::write(fabric.join(HOSTS), text) }
+    if text.is_empty() {
+        Ok(())
+    } else {
+        fs::write(fabric.join(HOSTS), text).map_err(when_full(fabric))
+    }
 }
 
 /// The addresses of the named node whose root this is.

@@ -21,7 +21,10 @@ const TOP_DIRECTORIES: [&str; 2] = ["sys", "dev"];
 /// A reader sees the old or the new contents of each file, never a part of either. Devices are
 /// `uverbs0` and up, and ports `umad0` and `issm0` and up, in the node's order.
 pub fn write(root: &Path, node: &Node) -> io::Result<()> {
-    let tree = Tree::of(node);
+    write_tree(root, &Tree::of(node)).map_err(crate::directory::when_full(root))
+}
+
+fn write_tree(root: &Path, tree: &Tree) -> io::Result<()> {
     fs::create_dir_all(root)?;
     if !root.join("sys").exists() {
         return tree.0.iter().try_for_each(|(path, entry)| entry.create(&root.join(path)));

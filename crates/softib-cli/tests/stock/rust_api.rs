@@ -42,6 +42,6 @@ fn the_examples_that_bring_their_own_fabric_run() {
             .run("example-failover")
             .assert_contains("with 1 migration")
             .assert_contains("every byte arrived");
-        assert_eq!(shell.run("ls -A $TMPDIR").stdout, "");
+        assert_eq!(shell.run("find $TMPDIR -mindepth 2").stdout, "");
     }
 }

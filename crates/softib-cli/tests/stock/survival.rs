@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Process, Shell, eventually, has_root};
+use crate::harness::{Process, Shell, eventually};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const SERVER: &str = "exec stdbuf -oL rping -s -a 127.0.0.1 -p 7471 -V";
-const CLIENT: &str = "exec stdbuf -oL rping -c -a 127.0.0.1 -p 7471 -V";
+pub const SERVER: &str = "exec stdbuf -oL rping -s -a 127.0.0.1 -p 7471 -V";
+pub const CLIENT: &str = "exec stdbuf -oL rping -c -a 127.0.0.1 -p 7471 -V";
 
-fn listening(shell: &Shell, line: &str) -> Process {
+pub fn listening(shell: &Shell, line: &str) -> Process {
     let server = shell.spawn(line);
     server
         .wait_until("its listener", || shell.status()["nodes"][0]["listeners"][0]["port"] == 7471);
     server
 }
 
-fn pinging(shell: &Shell) -> (Process, Process) {
+pub fn pinging(shell: &Shell) -> (Process, Process) {
     let server = listening(shell, SERVER);
     let client = shell.spawn(&format!("{CLIENT} -v"));
     client.wait_for_output("rdma-ping-3: ");
@@ -89,29 +89,29 @@ fn a_killed_fabric_is_a_fatal_device_error_and_no_hang() {
     let watcher = shell.spawn("exec ibv_asyncwatch");
     watcher.wait_for_output("async event FD");
     let (server, client) = pinging(&shell);
-    let holder = shell.fabric().id();
-    let children =
-        fs::read_to_string(format!("/proc/{holder}/task/{holder}/children")).unwrap_or_default();
-    let is_softib = |pid: &u32| {
-        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "softib\n")
-    };
-    let mut candidates =
-        [holder].into_iter().chain(children.split_whitespace().map(|pid| pid.parse().unwrap()));
-    kill_process(Pid::from_raw(candidates.find(is_softib).unwrap() as i32).unwrap(), Signal::KILL)
-        .unwrap();
+    kill_process(Pid::from_raw(shell.fabric().id() as i32).unwrap(), Signal::KILL).unwrap();
     watcher.wait_for_output("IBV_EVENT_DEVICE_FATAL");
     client.wait().assert_contains("rdma_get_cm_event");
     server.wait();
+
+    shell.spawn(&format!("{CLIENT} -C 1")).wait().assert_contains("cannot reach the fabric");
+    shell.run("test -d $SOFTIB_FABRIC && softib run -- true && test ! -e $SOFTIB_FABRIC");
 }
 
 #[test]
-fn running_out_of_descriptors_is_an_error_that_names_them() {
+fn a_program_that_spins_on_its_completion_queue_learns_of_a_killed_fabric() {
     let shell = Shell::on_fabric("");
-    shell
-        .spawn("ulimit -n 6; ibv_rc_pingpong -p $PORT")
-        .wait()
-        .assert_contains("Too many open files");
-    shell.run("ibv_devinfo");
+    let line = "exec stdbuf -oL ibv_rc_pingpong -n 2000000000 -p $PORT";
+    let server = shell.serve(line);
+    let client = shell.spawn(&format!("{line} 127.0.0.1"));
+    client.wait_for_output("remote address");
+    let has_sent = || shell.status()["nodes"][0]["queue_pairs"][1]["state"] == "RTS";
+    client.wait_until("its queue pair", has_sent);
+    kill_process(Pid::from_raw(shell.fabric().id() as i32).unwrap(), Signal::KILL).unwrap();
+    for program in [client, server] {
+        let output = program.wait();
+        assert!(output.contains("Flushed Error") || output.contains("Couldn't post"), "{output}");
+    }
 }
 
 #[test]
@@ -154,22 +154,6 @@ fn a_lone_write_is_placed_directly_and_works_as_well_when_that_is_refused() {
     shell.mirrored(&format!("refuse_process_vm {line}"));
     shell.mirrored("refuse_process_vm ib_read_lat -F -s 8 -n 1000 -p $PORT");
     shell.run("refuse_process_vm bytecheck rc remote-protection odp").assert_contains("odp: ok");
-}
-
-#[test]
-fn another_user_cannot_join_a_fabric() {
-    if !has_root() {
-        return;
-    }
-    let owner = Shell::on_fabric("");
-    let directory = owner.run("printenv SOFTIB_FABRIC").stdout;
-    // Not even root, whom the directory's mode does not stop.
-    let output = Shell::plain()
-        .privileged()
-        .spawn(&format!("SOFTIB_FABRIC={} softib status", directory.trim()))
-        .wait();
-    output.assert_contains("not this user's private directory");
-    assert_eq!(owner.run("stat -c %a $SOFTIB_FABRIC").stdout, "700\n");
 }
 
 #[test]

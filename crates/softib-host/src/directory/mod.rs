@@ -1,14 +1,18 @@
 //! The private directory through which a fabric's processes find each other.
 
+mod user;
+
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, Mode, OFlags, StatVfsMountFlags};
+use rustix::fs::{Mode, OFlags};
 use softib_proto::device::NodeId;
+
+use self::user::{check_private, unusable};
 
 /// Names the fabric's directory to the processes of a run.
 pub const FABRIC_VARIABLE: &str = "SOFTIB_FABRIC";
@@ -31,37 +35,32 @@ pub struct Directory {
 impl Directory {
     /// A directory that nobody knows the name of.
     pub fn private() -> io::Result<Self> {
-        let parent = memory_backed_parent().map_or_else(parent, Ok)?;
-        let prefix = format!("{}run-", prefix());
+        let parent = user::memory_backed_directory().map_or_else(user::directory, Ok)?;
         remove_abandoned(&parent);
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(&prefix).permissions(fs::Permissions::from_mode(0o700));
-        Self::lock(builder.tempdir_in(&parent).map_err(|error| unusable(&parent, &error))?.keep())
+        Self::lock(user::new_private(&parent, "run-")?)
     }
 
     /// The directory of the fabric called `name`, which must not be running.
     pub fn named(name: &str) -> io::Result<Self> {
-        let (parent, path) = (parent()?, path_of(name)?);
-        remove_abandoned(&parent);
+        let path = path_of(name)?;
+        let parent = path.parent().unwrap_or(&path);
+        remove_abandoned(parent);
         match DirBuilder::new().mode(0o700).create(&path) {
             Ok(()) => Self::lock(path),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                check_private(&path)?;
-                Err(io::Error::new(
-                    error.kind(),
-                    format!("a fabric called {name} is already running"),
-                ))
-            }
-            Err(error) => Err(unusable(&parent, &error)),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(io::Error::new(
+                error.kind(),
+                format!("a fabric called {name} is already running"),
+            )),
+            Err(error) => Err(unusable(parent, &error)),
         }
     }
 
     fn lock(path: PathBuf) -> io::Result<Self> {
-        let lock = File::open(&path)?;
+        let lock = File::open(&path).inspect_err(|_| _ = fs::remove_dir(&path))?;
         lock.lock()?;
         // Only a directory with something in it can count as abandoned, so nobody removes this one before now.
         let directory = Self { path, _lock: lock };
-        fs::create_dir(directory.path.join("nodes"))?;
+        fs::create_dir(directory.path.join("nodes")).map_err(when_full(&directory.path))?;
         Ok(directory)
     }
 
@@ -74,7 +73,7 @@ impl Directory {
     }
 
     pub(crate) fn listen(&self) -> io::Result<UnixListener> {
-        at_socket(&self.path, UnixListener::bind)
+        at_socket(&self.path, UnixListener::bind).map_err(when_full(&self.path))
     }
 }
 
@@ -94,7 +93,12 @@ pub fn path_of(name: &str) -> io::Result<PathBuf> {
             format!("{rule}, which {name:?} is not"),
         ));
     }
-    Ok(parent()?.join(format!("{}up-{name}", prefix())))
+    Ok(user::directory()?.join(format!("up-{name}")))
+}
+
+/// The temporary directory that the fabric's directory at `path` was made under.
+pub fn place_of(path: &Path) -> &Path {
+    path.ancestors().nth(2).unwrap_or(path)
 }
 
 pub(crate) fn connect(directory: &Path) -> io::Result<UnixStream> {
@@ -102,59 +106,24 @@ pub(crate) fn connect(directory: &Path) -> io::Result<UnixStream> {
     at_socket(directory, UnixStream::connect)
 }
 
-fn parent() -> io::Result<PathBuf> {
-    std::path::absolute(std::env::temp_dir())
-}
-
-/// Making and removing a run's files on a disk takes several times as long as all else that a run does to start.
-fn memory_backed_parent() -> Option<PathBuf> {
-    const PLACE: &str = "/dev/shm";
-    /// A container's few megabytes are better left to MPI.
-    const AMPLE: u64 = 256 << 20;
-    let status =
-        rustix::fs::statvfs(PLACE).ok().filter(|_| std::env::var_os("TMPDIR").is_none())?;
-    rustix::fs::access(PLACE, Access::WRITE_OK).ok()?;
-    let is_ample = status.f_bavail.saturating_mul(status.f_frsize) >= AMPLE;
-    (is_ample && !status.f_flag.contains(StatVfsMountFlags::NOEXEC)).then(|| PLACE.into())
-}
-
-fn prefix() -> String {
-    format!("softib-{}-", rustix::process::geteuid().as_raw())
-}
-
-fn unusable(parent: &Path, error: &io::Error) -> io::Error {
-    let text = format!(
-        "cannot make a directory in {} ({}); set TMPDIR to a place that allows it",
-        parent.display(),
-        error.kind()
-    );
-    io::Error::new(error.kind(), text)
-}
-
-/// Refuses a directory that someone else could have planted, or could write to.
-fn check_private(path: &Path) -> io::Result<()> {
-    let metadata = fs::symlink_metadata(path)?;
-    if metadata.is_dir()
-        && metadata.uid() == rustix::process::geteuid().as_raw()
-        && metadata.mode() & 0o077 == 0
-    {
-        return Ok(());
+/// Makes the error of a write under `path` say which disk is full.
+pub(crate) fn when_full(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| match error.kind() {
+        kind @ (io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+            let path = path.display();
+            io::Error::new(
+                kind,
+                format!("cannot write in {path}: {error}; make room, or set TMPDIR"),
+            )
+        }
+        _ => error,
     }
-    Err(io::Error::new(
-        io::ErrorKind::PermissionDenied,
-        format!("{} is not this user's private directory", path.display()),
-    ))
 }
 
 fn remove_abandoned(parent: &Path) {
-    let prefix = prefix();
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        if !entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
-            continue;
-        }
         let path = entry.path();
-        if check_private(&path).is_ok()
-            && path.join("nodes").exists()
+        if path.join("nodes").exists()
             && let Ok(lock) = File::open(&path)
             && lock.try_lock().is_ok()
         {
