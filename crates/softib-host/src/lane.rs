@@ -14,7 +14,7 @@ use softib_proto::device::PortId;
 use softib_proto::route::Route;
 use softib_proto::transport::Arrival;
 use softib_wire::Mtu;
-use softib_wire::packet::Headers;
+use softib_wire::packet::{Headers, Opcode, Operation, Service};
 
 use crate::protocol::{Peer, invalid};
 
@@ -22,6 +22,10 @@ use crate::protocol::{Peer, invalid};
 const TAG: usize = 4;
 const DEFINES_ROUTE: u8 = 0xff;
 const LONGEST_ROUTE: usize = 96;
+
+const SEND: u8 = Opcode::new(Service::Rc, Operation::SendOnly).0;
+const WRITE: u8 = Opcode::new(Service::Rc, Operation::WriteOnly).0;
+const ACK: u8 = Opcode::new(Service::Rc, Operation::Acknowledge).0;
 
 /// Names a route to one lane's receiver.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -53,7 +57,7 @@ impl Bell {
     }
 
     /// Wakes the far end if it sleeps. A barrier must lie between this and the news that it is to see.
-    #[inline]
+    #[inline(always)]
     pub fn wake(&mut self) -> Attention {
         let stretch = self.doorbell.stretch();
         if stretch.attention() == Attention::Asleep && self.rung != Some(stretch) {
@@ -76,8 +80,6 @@ pub(crate) struct Sender {
     routes: FxHashMap<(PortId, Route), RouteNumber>,
     /// The receiver's table is bounded, so numbers come round again, and those of an earlier lap are void.
     next_route: RouteNumber,
-    /// What had been sent when a timer first found the receiver behind.
-    awaited: Option<u32>,
 }
 
 impl Sender {
@@ -91,24 +93,22 @@ impl Sender {
             is_in_reach: None,
             routes: FxHashMap::default(),
             next_route,
-            awaited: None,
         }
     }
 
     /// Makes `number` name this route, which arrives at `port`. Needs room in the ring.
-    #[inline]
+    #[inline(always)]
     pub fn name_route(&mut self, number: &mut RouteNumber, port: PortId, route: &Route) {
         if number.lap() != self.next_route.lap() {
-            *number = self
-                .routes
-                .get(&(port, *route))
-                .copied()
-                .unwrap_or_else(|| self.define_route(port, route));
+            *number = self.define_route(port, route);
         }
     }
 
     #[cold]
     fn define_route(&mut self, port: PortId, route: &Route) -> RouteNumber {
+        if let Some(&number) = self.routes.get(&(port, *route)) {
+            return number;
+        }
         let number = self.next_route;
         let mut buffer = [0; LONGEST_ROUTE];
         let bytes =
@@ -123,7 +123,7 @@ impl Sender {
     }
 
     /// Sends a packet or a run, whose payload `fill` writes. Needs room in the ring.
-    #[inline]
+    #[inline(always)]
     pub fn send<E>(
         &mut self,
         route: RouteNumber,
@@ -139,22 +139,32 @@ impl Sender {
         }
         // Headers that their own opcode does not fit cannot be sent, which to the receiver is a lost packet.
         let Ok(headers_length) = headers.emit(&mut head[TAG..]) else { return Ok(()) };
-        self.ring.push(&head[..TAG + headers_length], length, fill)
+        self.ring.push(&head[..TAG + headers_length], length, fill)?;
+        if headers.bth.opcode.0 == ACK {
+            self.ring.prepare_for_one();
+        }
+        Ok(())
+    }
+
+    /// Wakes the receiver if it sleeps with records unread.
+    pub fn wake_if_behind(&mut self) {
+        if self.bell.doorbell.stretch().attention() == Attention::Asleep && self.ring.is_unread() {
+            self.bell.wake();
+        }
     }
 
     /// Whether a missing answer may only mean that the receiver has not run.
     ///
     /// Under steady traffic a ring is never settled. So once the receiver has taken all that was in it at one
-    /// timeout, the next timeout counts.
-    pub fn is_slow(&mut self) -> bool {
-        let caught_up = self
-            .awaited
-            .is_some_and(|awaited| self.ring.consumed().wrapping_sub(awaited) as i32 > 0);
+    /// timeout, the next timeout counts. `awaited` remembers how much that was.
+    pub fn is_slow(&self, awaited: &mut Option<u32>) -> bool {
+        let caught_up =
+            awaited.is_some_and(|awaited| self.ring.consumed().wrapping_sub(awaited) as i32 > 0);
         if caught_up || self.ring.is_settled() {
-            self.awaited = None;
+            *awaited = None;
             return false;
         }
-        self.awaited.get_or_insert(self.ring.produced());
+        awaited.get_or_insert(self.ring.produced());
         true
     }
 }
@@ -191,34 +201,42 @@ impl Receiver {
     }
 
     /// Takes one record, and says whether there was one. After an error the lane is useless.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, handle: impl FnOnce(Arrival<'_>, Source<'_>)) -> io::Result<bool> {
         let Self { routes, is_streaming, .. } = self;
-        let read = |head: &[u8], payload: Source<'_>| {
-            let (&[kind, streams, low, high], headers) =
-                head.split_first_chunk().ok_or_else(|| invalid("a record has no tag"))?;
-            let number = usize::from(u16::from_le_bytes([low, high]));
-            if kind == DEFINES_ROUTE {
-                return learn_route(routes, number, payload);
-            }
-            *is_streaming = streams != 0;
-            let (port, route) =
-                routes.get(number).ok_or_else(|| invalid("a record names an unknown route"))?;
-            let (headers, _) = Headers::parse(headers).map_err(invalid)?;
-            let length = payload.len() as u32;
-            handle(
-                Arrival {
-                    port: *port,
-                    route,
-                    headers: &headers,
-                    length,
-                    run: Mtu::from_code(kind),
-                },
-                payload,
-            );
-            Ok(())
-        };
-        Ok(self.ring.pop(read).map_err(invalid)?.transpose()?.is_some())
+        let popped = self.ring.pop(
+            #[inline(always)]
+            |head: &[u8], payload: Source<'_>| {
+                let (&[kind, streams, low, high], headers) =
+                    head.split_first_chunk().ok_or_else(|| invalid("a record has no tag"))?;
+                let number = usize::from(u16::from_le_bytes([low, high]));
+                if kind == DEFINES_ROUTE {
+                    return learn_route(routes, number, payload);
+                }
+                *is_streaming = streams != 0;
+                let (port, route) =
+                    routes.get(number).ok_or_else(|| invalid("a record names an unknown route"))?;
+                let (port, length) = (*port, payload.len() as u32);
+                // Each of the commonest packets gets a copy of `handle` that is compiled for its opcode alone.
+                macro_rules! deliver {
+                    ($bytes:expr, $run:expr) => {{
+                        let (headers, _) = Headers::parse($bytes).map_err(invalid)?;
+                        handle(
+                            Arrival { port, route, headers: &headers, length, run: $run },
+                            payload,
+                        )
+                    }};
+                }
+                match (kind, headers) {
+                    (0, &[SEND, ..]) => deliver!(&starting_with::<12>(SEND, headers)?, None),
+                    (0, &[ACK, ..]) => deliver!(&starting_with::<16>(ACK, headers)?, None),
+                    (0, &[WRITE, ..]) => deliver!(&starting_with::<28>(WRITE, headers)?, None),
+                    _ => deliver!(headers, Mtu::from_code(kind)),
+                }
+                Ok(())
+            },
+        );
+        Ok(popped.map_err(invalid)?.transpose()?.is_some())
     }
 
     /// Wakes the sender if it waits for room. A barrier must lie between this and the last record taken.
@@ -228,6 +246,15 @@ impl Receiver {
             self.bell.wake();
         }
     }
+}
+
+/// Headers of `N` bytes, with their opcode as a constant.
+#[inline(always)]
+fn starting_with<const N: usize>(opcode: u8, headers: &[u8]) -> io::Result<[u8; N]> {
+    let mut bytes =
+        *headers.first_chunk().ok_or_else(|| invalid("a record's headers are cut short"))?;
+    bytes[0] = opcode;
+    Ok(bytes)
 }
 
 #[cold]
@@ -296,16 +323,16 @@ mod tests {
     #[test]
     fn a_receiver_is_slow_until_it_has_answered_or_moved_past_what_was_awaited() {
         let (mut sender, mut receiver) = lane();
-        let mut number = RouteNumber::default();
+        let (mut number, awaited) = (RouteNumber::default(), &mut None);
         send(&mut sender, &mut number, &Route::default());
-        assert!(sender.is_slow() && sender.is_slow());
+        assert!(sender.is_slow(awaited) && sender.is_slow(awaited));
         arrived(&mut receiver);
-        assert!(sender.is_slow(), "it has taken the packet, but may not have answered");
+        assert!(sender.is_slow(awaited), "it has taken the packet, but may not have answered");
         send(&mut sender, &mut number, &Route::default());
         arrived(&mut receiver);
-        assert!(!sender.is_slow());
+        assert!(!sender.is_slow(awaited));
         receiver.ring.settle();
-        assert!(!sender.is_slow());
+        assert!(!sender.is_slow(awaited));
     }
 
     #[test]

@@ -12,7 +12,7 @@ pub fn ticks() -> u64 {
 
 /// Starts to take a cache line from other cores, ahead of a store to it.
 #[inline]
-pub(crate) fn prepare_to_write(_line: *const u8) {
+pub(crate) fn prepare_to_write<T>(_line: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and CPUs that lack this one ignore it.
     unsafe {
@@ -20,11 +20,21 @@ pub(crate) fn prepare_to_write(_line: *const u8) {
     }
 }
 
+/// Starts to fetch a cache line, ahead of a load from it.
+#[inline]
+pub(crate) fn prepare_to_read<T>(_line: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_line).cast());
+    }
+}
+
 /// Copies past the caches. Another core reads lines from memory much faster than it takes them from this core.
 ///
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
-#[inline]
 pub(crate) unsafe fn copy_uncached(from: *const u8, to: *mut u8, length: usize) {
     #[cfg(not(target_arch = "x86_64"))]
     let done = 0;

@@ -6,6 +6,7 @@ pub mod channel;
 pub mod cpu;
 pub mod doorbell;
 pub mod interfaces;
+pub mod lock;
 mod mapping;
 pub mod placement;
 pub mod process;

@@ -129,20 +129,29 @@ impl Region {
         let affected = overlap(pages, &(self.address..self.address + self.length));
         let (true, Backing::Pinned { lost }) = (affected, &mut self.backing) else { return false };
         self.probed = true;
-        if change == MemoryChange::Unmapped && !lost.contains(pages) {
-            lost.push(pages.clone());
+        if change == MemoryChange::Unmapped {
+            // An allocator may reuse the addresses for ever, and merging keeps the list short.
+            let mut merged = pages.clone();
+            lost.retain(|other| {
+                let is_apart = !overlap(other, pages);
+                if !is_apart {
+                    merged = merged.start.min(other.start)..merged.end.max(other.end);
+                }
+                is_apart
+            });
+            lost.push(merged);
         }
         true
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn source(&self, offset: u64, length: usize) -> Result<Source<'_>, BadAccess> {
         let address = self.locate(offset, length, false)?;
         // SAFETY: `locate` found the bytes inside the region and readable.
         Ok(unsafe { Source::new(address as *const u8, length) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn target(&self, offset: u64, length: usize) -> Result<Target<'_>, BadAccess> {
         let address = self.locate(offset, length, true)?;
         // SAFETY: `locate` found the bytes inside the region and writable.
@@ -171,7 +180,7 @@ impl Region {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(&self, offset: u64, length: usize, write: bool) -> Result<usize, BadAccess> {
         let offset = usize::try_from(offset).map_err(|_| BadAccess)?;
         if offset.checked_add(length).is_none_or(|end| end > self.length)

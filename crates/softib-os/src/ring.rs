@@ -8,9 +8,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::doorbell::barrier;
-use crate::placement;
 use crate::shared::SharedMemory;
 use crate::view::{Source, Target};
+use crate::{cpu, placement};
 
 /// The longest head, and the room that head and payload share in a record.
 pub const HEAD_CAPACITY: usize = LINE - 8;
@@ -53,7 +53,12 @@ impl Cursor {
 
     #[inline]
     fn record_at(self) -> usize {
-        RECORDS_AT + (self.records % RECORDS) as usize * LINE
+        self.record_after(0)
+    }
+
+    #[inline]
+    fn record_after(self, skipped: u32) -> usize {
+        RECORDS_AT + (self.records.wrapping_add(skipped) % RECORDS) as usize * LINE
     }
 
     /// Where the payload of the next record lies, and the cursor after that record.
@@ -94,7 +99,7 @@ impl Producer {
     }
 
     /// Whether a short record and then one of any size would fit.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&mut self) -> bool {
         self.fits() || self.look_for_room()
     }
@@ -132,7 +137,7 @@ impl Producer {
     }
 
     /// Adds a record, after [`Self::has_room`]. If `fill` fails, or we die before it returns, the consumer sees nothing.
-    #[inline]
+    #[inline(always)]
     pub fn push<E>(
         &mut self,
         head: &[u8],
@@ -154,8 +159,13 @@ impl Producer {
     #[inline]
     pub fn prepare_for_more(&self) {
         const AHEAD: u32 = 6;
-        let later = Cursor { records: self.produced.records.wrapping_add(AHEAD), ..self.produced };
-        crate::cpu::prepare_to_write(self.memory.word(later.record_at()).as_ptr().cast());
+        cpu::prepare_to_write(self.memory.word(self.produced.record_after(AHEAD)));
+    }
+
+    /// Speeds up a record that may follow at once, as an answer follows an acknowledgement.
+    #[inline]
+    pub fn prepare_for_one(&self) {
+        cpu::prepare_to_write(self.memory.word(self.produced.record_at()));
     }
 
     /// How many records were pushed, wrapping.
@@ -167,6 +177,11 @@ impl Producer {
     /// How many records the consumer says it has taken.
     pub fn consumed(&self) -> u32 {
         Cursor::from_word(self.memory.word(CONSUMED_AT).load(Acquire)).records
+    }
+
+    /// Whether the consumer has yet to take some record.
+    pub fn is_unread(&self) -> bool {
+        self.consumed() != self.produced.records
     }
 
     /// Whether the consumer has taken every record and [answered](Consumer::settle) it.
@@ -203,11 +218,13 @@ impl Consumer {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
+        // An acknowledgement and an answer often come together, and their lines can travel side by side.
+        cpu::prepare_to_read(self.memory.word(self.consumed.record_after(1)));
         self.next_word().is_none()
     }
 
     /// Hands the next record, if any, to `read`. The head is a copy, so the producer cannot change it once checked.
-    #[inline]
+    #[inline(always)]
     pub fn pop<R>(
         &mut self,
         read: impl FnOnce(&[u8], Source<'_>) -> R,

@@ -70,14 +70,24 @@ impl Source<'_> {
 
 impl Target<'_> {
     /// Copies as many bytes as both views hold.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(self, source: Source<'_>) {
-        // SAFETY: each view is valid for its length, and `copy` allows them to overlap.
-        unsafe { ptr::copy(source.start, self.start, self.length.min(source.length)) }
+        let length = self.length.min(source.length);
+        // SAFETY: each view is valid for `length` bytes, and both ways of copying allow them to overlap.
+        unsafe {
+            // A call would cost more than such a copy.
+            if let Some(last @ ..=8) = length.checked_sub(size_of::<u64>()) {
+                let words = [0, last].map(|at| source.start.add(at).cast::<u64>().read_unaligned());
+                self.start.cast::<u64>().write_unaligned(words[0]);
+                self.start.add(last).cast::<u64>().write_unaligned(words[1]);
+            } else if length != 0 {
+                ptr::copy(source.start, self.start, length);
+            }
+        }
     }
 
     /// Like [`Self::copy_from`], for bytes that another core will read next.
-    #[inline]
+    #[inline(always)]
     pub fn hand_over(self, source: Source<'_>) {
         /// Below this, the fence after an uncached copy costs more than the copy saves.
         const BULK: usize = 2048;
@@ -90,7 +100,7 @@ impl Target<'_> {
     }
 
     /// Like [`Self::copy_from`], but the end arrives last: programs spin on it to learn that the rest is there.
-    #[inline]
+    #[inline(always)]
     pub fn place(self, source: Source<'_>) {
         let length = self.length.min(source.length);
         // SAFETY: every offset is below `length`, for which both views are valid.

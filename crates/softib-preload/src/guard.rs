@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{NonNull, null};
 
+use softib_os::signal::uncancellable;
 use softib_proto::errno::Errno;
 use softib_proto::event::Event;
 
@@ -156,17 +157,10 @@ conventions! {
     Nothing: () => (), |()| (), |_| ();
 }
 
-unsafe extern "C" {
-    safe fn pthread_setcancelstate(state: c_int, old: &mut c_int) -> c_int;
-}
-
 /// Runs `call` with cancellation held off, and leaves `errno` as it was. `None` after a panic.
 pub fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
-    const PTHREAD_CANCEL_DISABLE: c_int = 1;
-    let (saved, mut state) = (errno(), 0);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
-    let result = catch_unwind(AssertUnwindSafe(call)).map_err(|_| fail_devices());
-    pthread_setcancelstate(state, &mut 0);
+    let saved = errno();
+    let result = uncancellable(|| catch_unwind(AssertUnwindSafe(call)).map_err(|_| fail_devices()));
     set_errno(saved);
     result.ok()
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use softib_os::doorbell::Attention;
+use softib_os::doorbell::{Attention, barrier};
 use softib_os::ring::MAX_PAYLOAD;
 use softib_proto::fabric::Resolution;
 use softib_proto::transport::{Atomic, Destination, Fault, Link, Payload, Placement, Room, Span};
@@ -26,7 +26,11 @@ pub(super) struct Outlet {
     pub tally: Tally,
     /// The senders with records that their receivers have not been told of.
     unannounced: Vec<News>,
-    /// The requests sent since the program last polled in vain.
+    /// Whether the program is polling, so that we will see it if a peer has stopped.
+    pub is_watching: bool,
+    /// Whether, while watching, a peer's attention was read without a barrier before it.
+    pub owes_barrier: bool,
+    /// The requests sent since the program last polled in vain, or a request came.
     pub burst: u64,
     /// Counts the records put in lanes.
     pub sent: u64,
@@ -47,6 +51,8 @@ impl Outlet {
             outbox: None,
             tally,
             unannounced: Vec::new(),
+            is_watching: false,
+            owes_barrier: false,
             burst: 0,
             sent: 0,
             failure: None,
@@ -63,14 +69,17 @@ impl Outlet {
         !self.unannounced.is_empty()
     }
 
-    /// Wakes the receivers that would not notice their new records. A barrier must come first.
-    ///
-    /// One that was polling lately is left alone if we are `watching`, that is, will see it if it has stopped.
+    /// Wakes the receivers that would not notice their new records. Afterwards others may be woken too.
     #[inline]
-    pub fn announce(&mut self, watching: bool) {
+    pub fn announce(&mut self) {
+        if self.is_watching && !self.has_news() {
+            self.owes_barrier = true;
+            return;
+        }
+        barrier();
         for news in self.unannounced.drain(..) {
             let bell = &mut self.ways.senders[news.sender].bell;
-            if bell.wake() == Attention::Polling && news.has_request && !watching {
+            if bell.wake() == Attention::Polling && news.has_request && !self.is_watching {
                 bell.doorbell.ring();
             }
         }
@@ -78,10 +87,58 @@ impl Outlet {
 
     #[inline]
     pub fn way(&mut self, to: &mut Destination<'_>) -> Option<u16> {
+        self.ways.hinted(to).or_else(|| self.find_way(to))
+    }
+
+    #[cold]
+    fn find_way(&mut self, to: &mut Destination<'_>) -> Option<u16> {
         self.ways.find(to).map_err(|error| self.failure = Some(error)).ok()
     }
 
-    #[inline]
+    /// Puts a record in the lane of the way with this index, which has room.
+    #[inline(always)]
+    fn put(
+        &mut self,
+        index: u16,
+        to: &Destination<'_>,
+        (headers, run): (&Headers, Option<Mtu>),
+        (payload, memory): (Payload<'_>, &Memory),
+    ) -> Result<(), Fault> {
+        let way = &mut self.ways.ways[usize::from(index)];
+        let (sender, length) = (&mut self.ways.senders[way.sender], payload.length());
+        // An adapter is told where the packet arrives, and the fabric where it leaves.
+        let (port, direct) = match way.resolution {
+            Resolution::Direct { port, .. } => (port, true),
+            _ => (to.port, false),
+        };
+        let is_request = !headers.bth.opcode.is_response();
+        self.sent += 1;
+        self.burst += u64::from(is_request);
+        sender.is_streaming = is_request && self.burst > STREAM && length < LONGEST_STREAMED;
+        sender.name_route(&mut way.route_number, port, to.route);
+        sender.send(
+            way.route_number,
+            headers,
+            run,
+            length as usize,
+            #[inline(always)]
+            |into| memory.gather_for_peer(payload, into),
+        )?;
+        if direct {
+            let packets = run.map_or(1, |mtu| mtu.packets(length)).into();
+            self.tally.add(index, Direction::Out, Traffic { packets, bytes: length.into() });
+        }
+        if self.is_watching {
+            sender.bell.wake();
+            self.owes_barrier = true;
+        } else {
+            let sender = way.sender;
+            self.note_news(sender, is_request);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
     fn note_news(&mut self, sender: usize, is_request: bool) {
         match self.unannounced.iter_mut().find(|news| news.sender == sender) {
             Some(news) => news.has_request |= is_request,
@@ -125,39 +182,31 @@ impl Link for Links<'_> {
     ) -> Result<(), Fault> {
         let Some(index) = self.outlet.way(to) else { return Ok(()) };
         let Ways { ways, senders, .. } = &mut self.outlet.ways;
-        let way = &mut ways[usize::from(index)];
-        let (sender_index, sender, length) =
-            (way.sender, &mut senders[way.sender], payload.length());
+        let way = &ways[usize::from(index)];
+        let (ring, length) = (&mut senders[way.sender].ring, payload.length());
         if let (Resolution::Network, Some(outbox)) = (way.resolution, &mut self.outlet.outbox) {
             let gather = |into: &mut [u8]| self.memory.gather(payload, into.into());
             return outbox.push(to.route, headers, length as usize, gather);
         }
-        if !(if length == 0 { sender.ring.has_room_for_head() } else { sender.ring.has_room() }) {
+        if !(if length == 0 { ring.has_room_for_head() } else { ring.has_room() }) {
             return Ok(());
         }
-        // An adapter is told where the packet arrives, and the fabric where it leaves.
-        let (port, direct) = match way.resolution {
-            Resolution::Direct { port, .. } => (port, true),
-            _ => (to.port, false),
-        };
-        let is_request = !headers.bth.opcode.is_response();
-        self.outlet.sent += 1;
-        self.outlet.burst += u64::from(is_request);
-        sender.is_streaming = is_request && self.outlet.burst > STREAM && length < LONGEST_STREAMED;
-        sender.name_route(&mut way.route_number, port, to.route);
-        sender.send(way.route_number, headers, run, length as usize, |into| {
-            self.memory.gather_for_peer(payload, into)
-        })?;
-        if direct {
-            let packets = run.map_or(1, |mtu| mtu.packets(length));
-            self.outlet.tally.add(
-                index,
-                Direction::Out,
-                Traffic { packets: packets.into(), bytes: length.into() },
-            );
-        }
-        self.outlet.note_news(sender_index, is_request);
-        Ok(())
+        self.outlet.put(index, to, (headers, run), (payload, self.memory))
+    }
+
+    #[inline(always)]
+    fn try_send(
+        &mut self,
+        to: &mut Destination<'_>,
+        headers: &Headers,
+        payload: Payload<'_>,
+    ) -> bool {
+        let Some(index) = self.outlet.ways.hinted(to) else { return false };
+        let Ways { ways, senders, .. } = &mut self.outlet.ways;
+        let way = &ways[usize::from(index)];
+        matches!(way.resolution, Resolution::Direct { .. })
+            && senders[way.sender].ring.has_room()
+            && self.outlet.put(index, to, (headers, None), (payload, self.memory)).is_ok()
     }
 
     #[inline]
@@ -165,12 +214,12 @@ impl Link for Links<'_> {
         self.outlet.place(to, request, self.memory).is_some()
     }
 
-    fn is_slow(&mut self, to: &mut Destination<'_>) -> bool {
+    fn is_slow(&mut self, to: &mut Destination<'_>, mark: &mut Option<u32>) -> bool {
         let Some(index) = self.outlet.way(to) else { return false };
         let ways = &mut self.outlet.ways;
         let way = &ways.ways[usize::from(index)];
         match way.resolution {
-            Resolution::Direct { .. } => ways.senders[way.sender].is_slow(),
+            Resolution::Direct { .. } => ways.senders[way.sender].is_slow(mark),
             Resolution::Relay { owner: Some(owner) } => ways.is_relayed_owner_slow(owner),
             Resolution::Relay { owner: None } | Resolution::Network => false,
         }

@@ -4,12 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use softib_os::channel::Channel;
-use softib_os::doorbell::{Attention, barrier};
+use softib_os::doorbell::barrier;
 use softib_proto::errno::Errno;
 use softib_proto::event::Event;
 use softib_proto::fabric::Request;
 use softib_proto::time::Instant;
 use softib_proto::transport::{Engine, Notification, xrc};
+use softib_wire::packet::{Bth, Headers};
 
 use super::Signs;
 use super::direct::Permits;
@@ -72,6 +73,42 @@ impl Machine {
         taken
     }
 
+    #[inline(never)]
+    pub fn step_while_polling(&mut self) {
+        let (now, sent) = (self.now(), self.outlet.sent);
+        self.pace.moved = self.step(now, Batch::Some) as u64 + self.outlet.sent - sent;
+        self.pace.fruitful |= self.pace.moved != 0;
+        self.hand_over(now);
+    }
+
+    #[cold]
+    pub fn catch_up(&mut self) {
+        let now = self.now();
+        self.step(now, Batch::All);
+    }
+
+    /// Sends what follows from a call of the program's, and sees that the work goes on without it.
+    #[inline(always)]
+    pub fn end_call(&mut self) {
+        self.pace.calls += 1;
+        self.pace.fruitful = true;
+        let is_all_done = self.outlet.is_watching
+            && !self.engine.has_transmit()
+            && !self.engine.has_armed_cq()
+            && !self.permits.are_out()
+            && !self.has_output();
+        if !is_all_done {
+            self.follow_up();
+        }
+    }
+
+    #[inline(never)]
+    fn follow_up(&mut self) {
+        let now = self.now();
+        self.send_out(now);
+        self.hand_over(now);
+    }
+
     /// A step of the progress thread's, which a peer may spare itself next time by direct placement.
     pub fn step_in_background(&mut self, now: Instant, batch: Batch) -> usize {
         self.permits.are_offered = true;
@@ -106,17 +143,26 @@ impl Machine {
         for taken in 0..batch as usize {
             let Self { engine, memory, outlet, receivers, permits, .. } = self;
             let (receiver, mut request) = (&mut receivers[lane], None);
-            let received = receiver.receive(|arrival, payload| {
-                engine.handle_packet(
-                    now,
-                    arrival,
-                    &mut Arrived { memory, payload },
-                    &mut outlet.with(memory),
-                );
-                if permits.are_offered && arrival.headers.reth.is_some() {
-                    request = Some(*arrival.headers);
-                }
-            })?;
+            let received = receiver.receive(
+                #[inline(always)]
+                |arrival, payload| {
+                    if !arrival.headers.bth.opcode.is_response() {
+                        outlet.burst = 0;
+                    }
+                    engine.handle_packet(
+                        now,
+                        arrival,
+                        &mut Arrived { memory, payload },
+                        &mut outlet.with(memory),
+                    );
+                    if let Headers { bth, reth: Some(reth), immediate: None, .. } = *arrival.headers
+                        && permits.are_offered
+                    {
+                        let Bth { opcode, dest_qp, psn, .. } = bth;
+                        request = Some((opcode, dest_qp, psn, reth));
+                    }
+                },
+            )?;
             if !received {
                 if taken != 0 && receiver.is_streaming {
                     self.pace.let_stream_gather();
@@ -124,9 +170,11 @@ impl Machine {
                 return Ok(taken);
             }
             // A stream keeps us awake, and needs no permit.
-            if let Some(request) =
+            if let Some((opcode, qpn, psn, reth)) =
                 request.filter(|_| receiver.peer != Peer::Fabric && receiver.ring.is_empty())
             {
+                let request =
+                    Headers { reth: Some(reth), ..Headers::new(Bth::new(opcode, qpn, psn)) };
                 permits.give(&receiver.ring, &request, engine, memory);
             }
             self.withdraw_stale_permits();
@@ -147,12 +195,22 @@ impl Machine {
             self.flush_to_network();
         }
         if self.outlet.has_news() || self.unsettled {
-            barrier();
-            self.outlet.announce(self.pace.attention == Attention::Polling);
+            self.outlet.announce();
             if self.unsettled {
                 self.settle();
             }
         }
+        if self.has_output() {
+            self.hand_out();
+        }
+    }
+
+    #[inline(always)]
+    fn has_output(&self) -> bool {
+        self.engine.has_output() || self.outlet.failure.is_some()
+    }
+
+    fn hand_out(&mut self) {
         while let Some(target) = self.engine.poll_xrc_return() {
             self.signs.caller.tell(Request::Xrc(xrc::Request::Return(target)));
         }
@@ -178,6 +236,15 @@ impl Machine {
             if !self.unsettled || !self.outlet.ways.senders.iter_mut().any(is_full) {
                 receiver.ring.settle();
             }
+        }
+    }
+
+    /// Makes up for the barriers that were left out while watching: wakes whoever fell asleep without seeing our records.
+    pub fn confirm_news(&mut self) {
+        if std::mem::take(&mut self.outlet.owes_barrier) {
+            barrier();
+            self.outlet.ways.senders.iter_mut().for_each(Sender::wake_if_behind);
+            self.receivers.iter_mut().for_each(Receiver::offer_room);
         }
     }
 

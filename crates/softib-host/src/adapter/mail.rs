@@ -14,7 +14,6 @@ use softib_proto::transport::{Arrival, xrc};
 
 use super::machine::{Batch, Machine};
 use super::memory::Arrived;
-use super::unpoisoned;
 use crate::lane::Receiver;
 use crate::protocol::{self, Call, Mail, Peer, exactly};
 
@@ -104,7 +103,7 @@ impl Machine {
     fn apply_faults(&mut self, faults: AdapterFaults) {
         faults.apply_to(&mut self.engine);
         self.signs.has_failing_verbs.store(!faults.verbs.is_empty(), Relaxed);
-        *unpoisoned(self.signs.failing_verbs.lock()) = faults.verbs;
+        *self.signs.failing_verbs.lock() = faults.verbs;
     }
 
     /// To the program, the device has failed.

@@ -46,25 +46,19 @@ impl Memory {
         offset.checked_add(region.address() as u64)
     }
 
-    #[inline]
-    fn access<'a, T>(
-        &'a self,
-        span: Span,
-        view: impl FnOnce(&'a Region) -> Result<T, BadAccess>,
-    ) -> Result<T, Fault> {
-        let region =
-            self.regions.get(span.memory.0 as usize).and_then(Option::as_ref).ok_or(Fault)?;
-        view(region).map_err(|BadAccess| Fault)
+    #[inline(always)]
+    fn region(&self, span: Span) -> Result<&Region, Fault> {
+        self.regions.get(span.memory.0 as usize).and_then(Option::as_ref).ok_or(Fault)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn source(&self, span: Span) -> Result<Source<'_>, Fault> {
-        self.access(span, |region| region.source(span.offset, span.length as usize))
+        self.region(span)?.source(span.offset, span.length as usize).map_err(|BadAccess| Fault)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn target(&self, span: Span) -> Result<Target<'_>, Fault> {
-        self.access(span, |region| region.target(span.offset, span.length as usize))
+        self.region(span)?.target(span.offset, span.length as usize).map_err(|BadAccess| Fault)
     }
 
     /// Copies a payload into `into`, which is as long as it.
@@ -74,12 +68,17 @@ impl Memory {
     }
 
     /// The same, into a ring.
-    #[inline]
+    #[inline(always)]
     pub fn gather_for_peer(&self, payload: Payload<'_>, into: Target<'_>) -> Result<(), Fault> {
-        self.gather_by(payload, into, Target::hand_over)
+        self.gather_by(
+            payload,
+            into,
+            #[inline(always)]
+            |into, source| into.hand_over(source),
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     fn gather_by<'a>(
         &self,
         payload: Payload<'_>,
@@ -101,7 +100,7 @@ impl Memory {
     }
 
     pub fn atomic(&self, at: Span, operation: Atomic) -> Result<u64, Fault> {
-        let word = self.access(at, |region| region.word(at.offset))?;
+        let word = self.region(at)?.word(at.offset).map_err(|BadAccess| Fault)?;
         Ok(match operation {
             Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
             Atomic::CompareSwap { compare, swap } => {
@@ -119,7 +118,7 @@ pub(super) struct Arrived<'a> {
 }
 
 impl Inbound for Arrived<'_> {
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, skip: u32, to: Span) -> Result<(), Fault> {
         let part = self.payload.part(skip as usize, to.length as usize).ok_or(Fault)?;
         self.memory.target(to)?.place(part);

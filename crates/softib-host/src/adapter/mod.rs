@@ -4,12 +4,12 @@
 
 mod direct;
 mod link;
-mod lock;
 mod machine;
 mod mail;
 mod memory;
 mod network;
 mod pace;
+mod posting;
 mod progress;
 mod qpns;
 mod ways;
@@ -18,13 +18,14 @@ use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
 use std::{env, fmt, io};
 
 use softib_os::channel::Channel;
 use softib_os::doorbell::Doorbell;
+use softib_os::lock::{Held, Lock};
 use softib_os::process::{Inheritable, random_seed};
 use softib_os::{MemoryChange, Region};
 use softib_proto::device::Node;
@@ -32,12 +33,12 @@ use softib_proto::errno::Errno;
 use softib_proto::event::Event;
 use softib_proto::fabric::{FileId, FileKind, Reply, Request};
 use softib_proto::time::Instant;
-use softib_proto::transport::{Engine, MemoryId, Notification};
+use softib_proto::transport::{Completion, CqId, Engine, MemoryId, Notification};
 use softib_wire::Qpn;
 
 use self::link::Outlet;
-use self::lock::{Fair, Held, unpoisoned};
 use self::machine::{Batch, Machine};
+pub use self::posting::Posting;
 use self::progress::Progress;
 use self::qpns::Qpns;
 use self::ways::Ways;
@@ -55,9 +56,9 @@ pub struct Adapter {
 }
 
 struct Shared {
-    machine: Fair<Machine>,
+    machine: Lock<Machine>,
     signs: Arc<Signs>,
-    qpns: Mutex<Qpns>,
+    qpns: Lock<Qpns>,
     /// As it was on attaching. The engine has the devices as they are now.
     node: Node,
     sockets: [Inheritable; 3],
@@ -72,7 +73,7 @@ struct Signs {
     polls: AtomicU64,
     closed: AtomicBool,
     has_failing_verbs: AtomicBool,
-    failing_verbs: Mutex<Vec<String>>,
+    failing_verbs: Lock<Vec<String>>,
 }
 
 /// Stops the progress thread on drop. The thread holds the last reference to the rest.
@@ -117,7 +118,7 @@ impl Adapter {
         let watched_mailbox = OwnedFd::from(mailbox.try_clone()?);
         let sockets =
             [control.as_fd(), mailbox.as_fd(), watched_mailbox.as_fd()].map(Inheritable::new);
-        let caller = Caller(Arc::new(Fair::new(control)));
+        let caller = Caller(Arc::new(Lock::new(control)));
         let signs = Arc::new(Signs {
             identity: Peer::Adapter(client),
             caller: caller.clone(),
@@ -126,7 +127,7 @@ impl Adapter {
             polls: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             has_failing_verbs: AtomicBool::new(false),
-            failing_verbs: Mutex::default(),
+            failing_verbs: Lock::new(Vec::new()),
         });
         let mut machine = Machine {
             engine: Engine::new(node.devices.clone(), random_seed()?),
@@ -150,9 +151,9 @@ impl Adapter {
             machine.listening.as_ref().map(network::Listening::socket).transpose()?;
         let attachment = Arc::new(Attachment(Arc::clone(&signs)));
         let shared = Arc::new(Shared {
-            machine: Fair::new(machine),
+            machine: Lock::favouring(machine),
             signs,
-            qpns: Mutex::default(),
+            qpns: Lock::new(Qpns::default()),
             node,
             sockets,
         });
@@ -189,12 +190,18 @@ impl Adapter {
     }
 
     /// Fails if a fault rule says that this call of `verb` must.
-    #[inline]
+    #[inline(always)]
     pub fn check_verb(&self, verb: &str) -> Result<(), Errno> {
-        let signs = &self.shared.signs;
-        if signs.has_failing_verbs.load(Relaxed)
-            && unpoisoned(signs.failing_verbs.lock()).iter().any(|name| name == verb)
-        {
+        if self.shared.signs.has_failing_verbs.load(Relaxed) {
+            self.ask_rules(verb)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[cold]
+    fn ask_rules(&self, verb: &str) -> Result<(), Errno> {
+        if self.shared.signs.failing_verbs.lock().iter().any(|name| name == verb) {
             self.request(Request::CheckVerb(verb.to_owned()))?;
         }
         Ok(())
@@ -213,33 +220,29 @@ impl Adapter {
 
     /// Runs `verb` after every packet that has arrived, and sends what follows from it.
     pub fn with<R>(&self, verb: impl FnOnce(&mut Engine, Instant) -> R) -> R {
-        self.run(true, verb)
-    }
-
-    /// Like [`Self::with`], but leaves arrived packets to the next poll.
-    #[inline]
-    pub fn post<R>(&self, verb: impl FnOnce(&mut Engine, Instant) -> R) -> R {
-        self.run(false, verb)
-    }
-
-    #[inline]
-    fn run<R>(&self, catch_up: bool, verb: impl FnOnce(&mut Engine, Instant) -> R) -> R {
         let mut machine = self.shared.lock();
         let now = machine.now();
-        if catch_up || machine.has_mail() {
-            machine.step(now, Batch::All);
-        }
+        machine.step(now, Batch::All);
         let result = verb(&mut machine.engine, now);
-        machine.pace.calls += 1;
-        machine.pace.fruitful = true;
-        machine.send_out(now);
-        machine.hand_over(now);
+        machine.end_call();
         result
     }
 
-    /// Takes packets in, then lets `harvest` poll completion queues and say how many entries it found.
-    #[inline]
-    pub fn poll(&self, harvest: impl FnOnce(&mut Engine) -> usize) -> usize {
+    /// Like [`Self::with`], but leaves arrived packets to the next poll.
+    #[inline(always)]
+    pub fn post<R>(&self, verb: impl FnOnce(&mut Posting<'_>) -> R) -> R {
+        let mut machine = self.shared.lock();
+        if machine.has_mail() {
+            machine.catch_up();
+        }
+        let result = verb(&mut Posting(&mut machine));
+        machine.end_call();
+        result
+    }
+
+    /// Takes packets in, and hands up to `most` of a queue's completions to `take`, each with its index.
+    #[inline(always)]
+    pub fn poll(&self, cq: CqId, most: usize, mut take: impl FnMut(usize, Completion)) -> usize {
         let mut machine = self.shared.lock();
         // Yielding comes first. Otherwise "empty" would be a time slice old when the program sees it,
         // and the peer's disconnect could overtake the completions that came meanwhile.
@@ -248,16 +251,19 @@ impl Adapter {
             rustix::thread::sched_yield();
             machine = self.shared.lock();
         }
-        if !machine.pace.is_gathering()
+        let is_stocked = machine.engine.completions_waiting(cq) >= most.max(1);
+        if machine.pace.should_look(is_stocked)
             && (machine.is_network_due() || machine.has_arrivals() || machine.engine.has_transmit())
         {
-            let now = machine.now();
-            let sent = machine.outlet.sent;
-            machine.pace.moved = machine.step(now, Batch::Some) as u64 + machine.outlet.sent - sent;
-            machine.pace.fruitful |= machine.pace.moved != 0;
-            machine.hand_over(now);
+            machine.step_while_polling();
         }
-        let found = harvest(&mut machine.engine);
+        let mut found = 0;
+        while found < most
+            && let Some(completion) = machine.engine.poll_cq(cq)
+        {
+            take(found, completion);
+            found += 1;
+        }
         if found == 0 {
             machine.outlet.burst = 0;
         } else {
@@ -282,7 +288,7 @@ impl Adapter {
 
     /// Must precede the change. Does nothing when we are the cause ourselves, through the program's allocator.
     pub fn memory_changed(&self, pages: Range<usize>, change: MemoryChange) {
-        if !lock::is_held() {
+        if !self.shared.machine.is_held() && !self.shared.signs.caller.0.is_held() {
             let mut machine = self.shared.lock();
             if machine.memory.note_change(&pages, change) {
                 machine.withdraw_permits();
@@ -291,16 +297,14 @@ impl Adapter {
     }
 
     pub fn allocate_qpn(&self) -> Result<Qpn, Errno> {
-        unpoisoned(self.shared.qpns.lock()).allocate(|| {
-            match self.request(Request::ReserveQpns)? {
-                Reply::Qpns(first) => Ok(first),
-                _ => Err(Errno::EPROTO),
-            }
+        self.shared.qpns.lock().allocate(|| match self.request(Request::ReserveQpns)? {
+            Reply::Qpns(first) => Ok(first),
+            _ => Err(Errno::EPROTO),
         })
     }
 
     pub fn release_qpn(&self, qpn: Qpn) {
-        unpoisoned(self.shared.qpns.lock()).release(qpn);
+        self.shared.qpns.lock().release(qpn);
     }
 
     /// In a forked child, lets go of the parent's sockets without taking a lock. The child has neither the thread
@@ -325,7 +329,7 @@ fn process_label() -> String {
 
 /// The connection to the fabric, shared by all threads. Its lock is taken after the machine's, never before.
 #[derive(Debug, Clone)]
-struct Caller(Arc<Fair<Control>>);
+struct Caller(Arc<Lock<Control>>);
 
 impl Caller {
     fn lock(&self) -> Held<'_, Control> {
@@ -343,7 +347,7 @@ impl Caller {
 }
 
 impl Shared {
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> Held<'_, Machine> {
         self.machine.lock()
     }

@@ -7,6 +7,7 @@ use softib_os::doorbell::Attention;
 use softib_proto::time::{Duration, Instant};
 
 use super::machine::{Batch, Machine};
+use crate::clock::Clock;
 
 /// A polling program reads the clock once in this many polls.
 pub(super) const POLLS_PER_ROUND: u64 = 16;
@@ -16,18 +17,21 @@ const LONGEST_SPINNING_ROUND: Duration = Duration::from_micros(250);
 const NUDGE_AFTER: Duration = Duration::from_micros(5);
 /// After this long without a packet, whoever we wait for may be waiting for our CPU.
 const YIELD_AFTER: Duration = Duration::from_micros(50);
+/// How many polls in a row may leave the lanes alone: twice what one look can bring.
+const MOST_STOCKED_POLLS: u32 = 2 * Batch::Some as u32;
 
 /// In CPU ticks: how long a reading of the clock serves, since reading it takes as long as sending a packet.
 const CLOCK_LASTS: u64 = 6000;
 /// In CPU ticks: how long to leave a streaming sender alone. Each look takes away the cache line that it is about to
 /// write, and each record taken by itself costs an acknowledgement of its own.
-const GATHERING: u64 = 8000;
+const GATHERING: u64 = 2000;
 
 #[derive(Debug)]
 pub(super) struct Pace {
     /// The clock's last reading, and the tick when it was taken.
     reading: (Instant, u64),
     gathering_since: Option<u64>,
+    stocked_polls: u32,
     pub attention: Attention,
     /// When the progress thread wakes by itself, while it is asleep.
     pub alarm: Option<Instant>,
@@ -48,6 +52,7 @@ impl Default for Pace {
         Self {
             reading: (Instant::default(), 0),
             gathering_since: None,
+            stocked_polls: 0,
             attention: Attention::Asleep,
             alarm: None,
             calls: 0,
@@ -61,8 +66,31 @@ impl Default for Pace {
 }
 
 impl Pace {
+    #[inline]
+    pub fn now(&mut self, clock: &Clock) -> Instant {
+        let tick = ticks();
+        if tick.wrapping_sub(self.reading.1) >= CLOCK_LASTS {
+            self.reading = (clock.now(), tick);
+        }
+        self.reading.0
+    }
+
     pub fn let_stream_gather(&mut self) {
         self.gathering_since = Some(ticks());
+    }
+
+    /// Whether a poll should take packets in. One that `is_stocked` can be answered without.
+    ///
+    /// Taking in faster than the program polls would use up its receives before it can post more. But a queue that
+    /// is never short must not shut the others out.
+    #[inline]
+    pub fn should_look(&mut self, is_stocked: bool) -> bool {
+        self.stocked_polls += 1;
+        if is_stocked && self.stocked_polls < MOST_STOCKED_POLLS {
+            return false;
+        }
+        self.stocked_polls = 0;
+        !self.is_gathering()
     }
 
     /// Whether it is too soon to look at the lanes again.
@@ -76,17 +104,15 @@ impl Pace {
 impl Machine {
     #[inline]
     pub(super) fn now(&mut self) -> Instant {
-        let tick = ticks();
-        if tick.wrapping_sub(self.pace.reading.1) >= CLOCK_LASTS {
-            self.pace.reading = (self.signs.clock.now(), tick);
-        }
-        self.pace.reading.0
+        self.pace.now(&self.signs.clock)
     }
 
     /// The caller must take a step afterwards: peers may have acted on the old value until now.
     pub(super) fn announce(&mut self, attention: Attention) {
         self.pace.attention = attention;
+        self.outlet.is_watching = attention == Attention::Polling;
         self.signs.doorbell.announce(attention);
+        self.confirm_news();
     }
 
     /// Counts a poll, and says whether the caller should yield its CPU once it has let go of the lock.
@@ -98,8 +124,10 @@ impl Machine {
         polls / POLLS_PER_ROUND != before / POLLS_PER_ROUND && self.end_round()
     }
 
+    #[inline(never)]
     fn end_round(&mut self) -> bool {
         let (clock, now) = (self.signs.clock, self.now());
+        self.confirm_news();
         self.run_timers(now);
         let spinning = clock.real(now - self.pace.round_began) < LONGEST_SPINNING_ROUND;
         self.pace.round_began = now;
@@ -136,9 +164,7 @@ impl Machine {
     fn nudge(&self) {
         for sender in &self.outlet.ways.senders {
             let doorbell = &sender.bell.doorbell;
-            if doorbell.stretch().attention() == Attention::Polling
-                && sender.ring.consumed() != sender.ring.produced()
-            {
+            if doorbell.stretch().attention() == Attention::Polling && sender.ring.is_unread() {
                 doorbell.ring();
             }
         }

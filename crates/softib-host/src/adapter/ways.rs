@@ -48,14 +48,17 @@ impl Ways {
         }
     }
 
-    /// The index of the destination's way.
-    #[inline]
+    /// The index of the destination's way, if its hint still holds.
+    #[inline(always)]
+    pub fn hinted(&self, to: &Destination<'_>) -> Option<u16> {
+        (*to.hint & !(GENERATION_STEP - 1) == self.generation).then_some(*to.hint as u16)
+    }
+
+    /// Finds the index of the destination's way, and leaves it in the hint.
     pub fn find(&mut self, to: &mut Destination<'_>) -> io::Result<u16> {
-        if *to.hint & !(GENERATION_STEP - 1) != self.generation {
-            let index = uncancellable(|| self.look_up(to))?;
-            *to.hint = self.generation | u64::from(index);
-        }
-        Ok(*to.hint as u16)
+        let index = uncancellable(|| self.look_up(to))?;
+        *to.hint = self.generation | u64::from(index);
+        Ok(index)
     }
 
     fn look_up(&mut self, to: &Destination<'_>) -> io::Result<u16> {

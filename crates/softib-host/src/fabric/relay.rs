@@ -30,6 +30,8 @@ pub(super) struct Relay {
     backlog: VecDeque<(PortId, Frame)>,
     full_since: Option<Instant>,
     has_news: bool,
+    /// See [`Sender::is_slow`].
+    stall_mark: Option<u32>,
     /// The adapter whose backlog this one's last packets filled.
     held_by: Option<ClientId>,
 }
@@ -202,7 +204,9 @@ impl<O: Observer> Server<O> {
         self.relay_from(owner);
         [owner, asker].iter().any(|client| {
             let relay = self.adapters.get_mut(client).map(|adapter| &mut adapter.relay);
-            relay.and_then(|relay| relay.sender.as_mut()).is_some_and(Sender::is_slow)
+            relay.is_some_and(|Relay { sender, stall_mark, .. }| {
+                sender.as_ref().is_some_and(|sender| sender.is_slow(stall_mark))
+            })
         })
     }
 }

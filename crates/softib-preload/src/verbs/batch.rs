@@ -120,12 +120,14 @@ impl Batch {
     #[inline]
     fn post(&mut self, qp: &Qp) -> Result<()> {
         self.refusal.take().map_or(Ok(()), Err)?;
-        qp.adapter_for("ibv_post_send")?.post(|engine, now| {
+        qp.adapter_for("ibv_post_send")?.post(|posting| {
             for (built, ahead) in self.requests.iter().zip(0..).skip(1) {
-                self.with_request(built, |request| engine.check_send(qp.id, request, ahead))?;
+                self.with_request(built, |request| {
+                    posting.engine().check_send(qp.id, request, ahead)
+                })?;
             }
             for built in &self.requests {
-                self.with_request(built, |request| engine.post_send(now, qp.id, request))?;
+                self.with_request(built, |request| posting.send(qp.id, request))?;
             }
             Ok(())
         })

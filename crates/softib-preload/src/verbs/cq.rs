@@ -159,17 +159,9 @@ pub unsafe fn poll(cq: &Cq, room: c_int, results: *mut ibv_wc) -> Result<c_int> 
     let adapter = cq.adapter_for("ibv_poll_cq")?;
     let room = usize::try_from(room).unwrap_or(0);
     require!(room == 0 || !results.is_null(), EINVAL, "wc is null");
-    let count = adapter.poll(|engine| {
-        let mut count = 0;
-        while count < room
-            && let Some(completion) = engine.poll_cq(cq.id)
-        {
-            // SAFETY: `count` is below `room`.
-            unsafe { results.add(count).write(to_c(&completion)) };
-            count += 1;
-        }
-        count
-    });
+    // SAFETY: each index is below `room`.
+    let count =
+        adapter.poll(cq.id, room, |index, it| unsafe { results.add(index).write(to_c(&it)) });
     Ok(count as c_int)
 }
 

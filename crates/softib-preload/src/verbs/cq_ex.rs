@@ -74,10 +74,7 @@ pub fn start(cq: &Cq, comp_mask: Option<&u32>) -> Result<()> {
 pub unsafe fn next(cq: &Cq) -> Result<()> {
     // SAFETY: the caller's promise.
     let current = unsafe { cq.current.state() };
-    let count = cq.adapter()?.poll(|engine| {
-        engine.poll_cq(cq.id).map(|completion| *current = completion).into_iter().count()
-    });
-    if count == 0 {
+    if cq.adapter()?.poll(cq.id, 1, |_, completion| *current = completion) == 0 {
         return Err(Errno::ENOENT.into());
     }
     cq.c.status.set(current.status as u32);

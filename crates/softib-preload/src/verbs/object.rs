@@ -60,7 +60,7 @@ impl<C, T> Object<C, T> {
         (!pointer.is_null()).then(|| unsafe { Self::from_c("", pointer) }).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn adapter(&self) -> Result<&'static Adapter> {
         require!(
             !self.process.is_inherited(),
@@ -71,7 +71,7 @@ impl<C, T> Object<C, T> {
     }
 
     /// The adapter for a verb of the data path, whose guard leaves `fail` rules to this.
-    #[inline]
+    #[inline(always)]
     pub fn adapter_for(&self, verb: &'static str) -> Result<&'static Adapter> {
         let adapter = self.adapter()?;
         self.process.check_verb(verb)?;

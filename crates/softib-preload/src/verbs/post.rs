@@ -3,9 +3,8 @@
 use std::ffi::c_int;
 
 use smallvec::SmallVec;
-use softib_host::adapter::Adapter;
+use softib_host::adapter::{Adapter, Posting};
 use softib_proto::errno::Errno;
-use softib_proto::time::Instant;
 use softib_proto::transport::{
     Data, Engine, QpKind, Remote, SendFlags, SendRequest, Sge, Target, Work,
 };
@@ -50,7 +49,7 @@ pub unsafe fn datagram(ah: *const ibv_ah, qpn: u32, qkey: u32) -> Result<Target>
 
 /// # Safety
 /// `list` is null or holds `count` entries.
-#[inline]
+#[inline(always)]
 unsafe fn scatter_list<'a>(list: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> {
     let count = usize::try_from(count).map_err(|_| refusal!(EINVAL, "num_sge is {count}"))?;
     // SAFETY: the caller's promise, and `Sge` is laid out as `ibv_sge`.
@@ -88,8 +87,8 @@ unsafe fn work(wr: &ibv_send_wr) -> Result<Work> {
 
 /// # Safety
 /// `wr` is valid for its opcode and for the queue pair's type.
-#[inline]
-unsafe fn send_one(engine: &mut Engine, now: Instant, qp: &Qp, wr: &ibv_send_wr) -> Result<()> {
+#[inline(never)]
+unsafe fn send_any(posting: &mut Posting<'_>, qp: &Qp, wr: &ibv_send_wr) -> Result<()> {
     // SAFETY: the caller's promise.
     let (work, sges, target) = unsafe {
         let target = match qp.kind {
@@ -111,7 +110,44 @@ unsafe fn send_one(engine: &mut Engine, now: Instant, qp: &Qp, wr: &ibv_send_wr)
         Data::Inline(&pieces)
     };
     let flags = SendFlags::from_bits_truncate(wr.send_flags as u8);
-    Ok(engine.post_send(now, qp.id, &SendRequest { id: wr.wr_id, work, data, flags, target })?)
+    Ok(posting.send(qp.id, &SendRequest { id: wr.wr_id, work, data, flags, target })?)
+}
+
+/// Sends a request of one piece if it can leave at once. It is compiled anew for each `work`.
+///
+/// # Safety
+/// `wr` is valid.
+#[inline(always)]
+unsafe fn send_at_once(posting: &mut Posting<'_>, qp: &Qp, wr: &ibv_send_wr, work: Work) -> bool {
+    // SAFETY: the caller's promise.
+    let Ok(&[sge]) = (unsafe { scatter_list(wr.sg_list, wr.num_sge) }) else { return false };
+    let flags = SendFlags::from_bits_truncate(wr.send_flags as u8);
+    let request = |data| SendRequest { id: wr.wr_id, work, data, flags, target: Target::Connected };
+    if wr.send_flags & IBV_SEND_INLINE == 0 {
+        return posting.send_at_once(qp.id, &request(Data::Registered(&[sge])));
+    }
+    let start = std::ptr::with_exposed_provenance(sge.address as usize);
+    // SAFETY: inline data is readable while it is posted.
+    let Ok(bytes) = (unsafe { array(start, sge.length as usize) }) else { return false };
+    posting.send_at_once(qp.id, &request(Data::Inline(&[bytes])))
+}
+
+/// # Safety
+/// As for [`send_any`].
+#[inline(always)]
+unsafe fn send_one(posting: &mut Posting<'_>, qp: &Qp, wr: &ibv_send_wr) -> Result<()> {
+    // SAFETY: the caller's promise, and `rdma` holds only integers.
+    unsafe {
+        let is_sent = match wr.opcode {
+            opcode::SEND => send_at_once(posting, qp, wr, Work::Send { immediate: None }),
+            opcode::RDMA_WRITE => {
+                let to = remote(wr.wr.rdma.rkey, wr.wr.rdma.remote_addr);
+                send_at_once(posting, qp, wr, Work::Write { to, immediate: None })
+            }
+            _ => false,
+        };
+        if is_sent { Ok(()) } else { send_any(posting, qp, wr) }
+    }
 }
 
 /// Posts each request of a list, and leaves in `bad` the first that was not taken.
@@ -123,18 +159,22 @@ unsafe fn post_list<W>(
     adapter: Result<&Adapter>,
     first: *const W,
     bad: Option<&mut *const W>,
-    mut post_one: impl FnMut(&mut Engine, Instant, &W) -> Result<*const W>,
+    mut post_one: impl FnMut(&mut Posting<'_>, &W) -> Result<*const W>,
 ) -> Result<()> {
     let mut next = first;
-    let result = adapter.and_then(|adapter| {
-        adapter.post(|engine, now| {
-            // SAFETY: the caller's promise.
-            while let Some(request) = unsafe { next.as_ref() } {
-                next = post_one(engine, now, request)?;
-            }
-            Ok(())
-        })
-    });
+    let result = match adapter {
+        Err(refusal) => Err(refusal),
+        Ok(adapter) => adapter.post(
+            #[inline(always)]
+            |posting| {
+                // SAFETY: the caller's promise.
+                while let Some(request) = unsafe { next.as_ref() } {
+                    next = post_one(posting, request)?;
+                }
+                Ok(())
+            },
+        ),
+    };
     if let (Err(_), Some(bad)) = (&result, bad) {
         *bad = next;
     }
@@ -151,9 +191,13 @@ pub unsafe fn send(
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
-        post_list(qp.adapter_for("ibv_post_send"), first, bad, |engine, now, wr| {
-            send_one(engine, now, qp, wr).map(|()| wr.next)
-        })
+        post_list(
+            qp.adapter_for("ibv_post_send"),
+            first,
+            bad,
+            #[inline(always)]
+            |posting, wr| send_one(posting, qp, wr).map(|()| wr.next),
+        )
     }
 }
 
@@ -168,10 +212,16 @@ unsafe fn receive_list(
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
-        post_list(adapter, first, bad, |engine, _, wr| {
-            post(engine, wr.wr_id, scatter_list(wr.sg_list, wr.num_sge)?)?;
-            Ok(wr.next)
-        })
+        post_list(
+            adapter,
+            first,
+            bad,
+            #[inline(always)]
+            |posting, wr| {
+                post(posting.engine(), wr.wr_id, scatter_list(wr.sg_list, wr.num_sge)?)?;
+                Ok(wr.next)
+            },
+        )
     }
 }
 

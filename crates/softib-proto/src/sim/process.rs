@@ -192,14 +192,6 @@ impl Link for Wire<'_> {
         Ok(())
     }
 
-    fn is_slow(&mut self, _: &mut Destination<'_>) -> bool {
-        false
-    }
-
-    fn is_lossy(&mut self, _: &mut Destination<'_>) -> bool {
-        false
-    }
-
     fn write(&mut self, to: Span, bytes: &[u8]) -> Result<(), Fault> {
         Arrived { memory: self.memory, payload: bytes }.place(0, to)
     }

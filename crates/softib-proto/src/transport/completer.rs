@@ -42,6 +42,8 @@ pub(super) struct Completer {
     probes: u8,
     /// Whether it has gone back for a gap. Further signs of that gap are then ignored.
     is_recovering: bool,
+    /// See [`Link::is_slow`].
+    stall_mark: Option<u32>,
     /// The sum of its RNR waits.
     stalled: Duration,
 }
@@ -55,6 +57,7 @@ impl Default for Completer {
             rnr_retries: 0,
             probes: 0,
             is_recovering: false,
+            stall_mark: None,
             stalled: Duration::ZERO,
         }
     }
@@ -72,7 +75,7 @@ pub(super) struct Sending<'a> {
 
 impl Sending<'_> {
     /// Completes the oldest requests, as far as they are done.
-    #[inline]
+    #[inline(always)]
     pub fn retire(&mut self) {
         while self.requester.started > 0
             && let Some(request) = self.queue.requests.front()
@@ -92,17 +95,23 @@ impl Sending<'_> {
             if request.awaits_response() || request.status != Status::Success {
                 return false;
             }
-            let step = packets.min(distance(self.requester.unacknowledged, request.end_psn()));
-            self.requester.advance(step);
-            packets -= step;
-            self.retire();
+            let rest = distance(self.requester.unacknowledged, request.end_psn());
+            self.requester.advance(rest.min(packets));
+            if rest > packets {
+                return true;
+            }
+            packets -= rest;
+            self.requester.forget(request);
+            self.queue.complete(self.connection, self.resources, Status::Success);
         }
+        // Local work may wait behind them.
+        self.retire();
         true
     }
 
     #[cold]
     fn fail(&mut self, cause: Cause) {
-        let oldest = self.queue.requests.front_mut();
+        let oldest = self.queue.requests.get_mut(0);
         if let Some(request) = oldest.filter(|request| request.status == Status::Success) {
             requester::fail(self.connection, request, self.resources, cause);
         }
@@ -171,8 +180,14 @@ impl Completer {
         self.deadline.min(self.probe_at)
     }
 
-    /// Starts the timers if packets are outstanding and they are not running.
+    /// Whether the ack timeout is running.
     #[inline]
+    pub fn is_watching(&self) -> bool {
+        self.deadline != NEVER
+    }
+
+    /// Starts the timers if packets are outstanding and they are not running.
+    #[inline(always)]
     pub fn watch(&mut self, connection: &Connection, requester: &Requester, now: Instant) {
         if requester.outstanding() == 0 || requester.pace == Pace::Paused {
             return;
@@ -187,7 +202,7 @@ impl Completer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle_response(
         &mut self,
         sending: &mut Sending<'_>,
@@ -224,7 +239,7 @@ impl Completer {
         Handled::Whole
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_progress(&mut self, sending: &mut Sending<'_>, before: Psn) {
         let requester = &mut *sending.requester;
         let acknowledged = distance(before, requester.unacknowledged);
@@ -319,7 +334,7 @@ impl Completer {
         } else if self.deadline > now {
             self.probes = self.probes.saturating_add(1);
             self.resend(sending, Loss::Suspected, Pace::Probing);
-        } else if link.is_slow(&mut sending.connection.destination()) {
+        } else if link.is_slow(&mut sending.connection.destination(), &mut self.stall_mark) {
             self.deadline = NEVER;
         } else if self.spend_retry(sending) {
             self.is_recovering = false;

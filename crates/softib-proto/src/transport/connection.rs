@@ -65,7 +65,7 @@ impl Connection {
         Destination { port: self.path.port, route: &self.path.route, qpn, hint: &mut self.hint }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bth(&self, operation: Operation, psn: Psn, length: u32) -> Bth {
         Bth {
             migrated: self.migration() == MigrationState::Migrated,
@@ -90,6 +90,19 @@ impl Connection {
             QpKind::XrcRecv => resources.target_events.push((self.qpn, kind)),
             _ => resources.raise(self.device, kind, Element::Qp(self.context)),
         }
+    }
+
+    /// Whether [`admit`](Self::admit) would take this RC packet and change nothing.
+    #[inline(always)]
+    pub fn admits_as_it_is(&self, arrival: &Arrival<'_>) -> bool {
+        let bth = &arrival.headers.bth;
+        bth.version == 0
+            && self.kind == QpKind::Rc
+            && self.state.receives()
+            && self.has_heard
+            && self.migration() != MigrationState::Rearm
+            && self.path.leads_to_sender(arrival.port, arrival.route)
+            && bth.pkey.matches(self.path.pkey)
     }
 
     /// Makes the checks that every packet must pass (IBTA 9.6), and follows a peer that has migrated.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use rand_chacha::ChaCha8Rng;
 
+use super::queue::Queue;
 use super::resources::Resources;
 use super::schedule::{NEVER, Timer};
 use super::{
@@ -43,7 +44,7 @@ pub(super) enum Armed {
 pub(super) struct Cq {
     pub device: DeviceId,
     pub context: u64,
-    pub entries: VecDeque<Entry>,
+    pub entries: Queue<Entry>,
     pub capacity: u32,
     pub users: u32,
     pub armed: Armed,
@@ -59,7 +60,7 @@ impl Cq {
         Self {
             device,
             context,
-            entries: VecDeque::new(),
+            entries: Queue::default(),
             capacity,
             users: 0,
             armed: Armed::No,
@@ -78,8 +79,15 @@ pub(super) struct Delay {
     pub held: VecDeque<(Instant, CqId, Entry)>,
 }
 
-impl Resources {
+impl Delay {
     #[inline]
+    fn is_active(&self) -> bool {
+        self.rule.is_some() || !self.held.is_empty()
+    }
+}
+
+impl Resources {
+    #[inline(always)]
     pub(super) fn complete(&mut self, cq: CqId, mut entry: Entry) {
         entry.completion.timestamp = self.now;
         if entry.completion.status != Status::Success {
@@ -88,20 +96,19 @@ impl Resources {
                 poison(&mut entry.completion);
             }
         }
-        if self.delay.rule.is_some() || !self.delay.held.is_empty() {
-            self.hold(cq, entry);
-        } else {
-            self.deliver(cq, entry);
+        match if self.delay.is_active() { self.hold_until() } else { None } {
+            Some(at) => self.delay.held.push_back((at, cq, entry)),
+            None => self.deliver(cq, entry),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, id: CqId, entry: Entry) {
         let Some(cq) = self.cqs.get_mut(id) else { return };
         if cq.entries.len() >= cq.capacity as usize || cq.has_overrun {
             return self.overrun(id, entry.completion.status);
         }
-        cq.entries.push_back(entry);
+        cq.entries.push(entry);
         if cq.armed == Armed::ForAny || cq.armed == Armed::ForSolicited && entry.is_solicited {
             cq.armed = Armed::No;
             self.armed_cqs -= 1;
@@ -126,8 +133,9 @@ impl Resources {
         }
     }
 
+    /// When the next completion is due, if not at once.
     #[cold]
-    fn hold(&mut self, cq: CqId, entry: Entry) {
+    fn hold_until(&mut self) -> Option<Instant> {
         let by = self
             .delay
             .rule
@@ -136,11 +144,11 @@ impl Resources {
         let at = self.now + by;
         if self.delay.held.is_empty() {
             if by.is_zero() {
-                return self.deliver(cq, entry);
+                return None;
             }
             self.timers.set(at, Timer::DelayedCompletions);
         }
-        self.delay.held.push_back((at, cq, entry));
+        Some(at)
     }
 
     pub(super) fn release_delayed(&mut self) {
@@ -171,7 +179,7 @@ impl Resources {
 }
 
 /// Spoils the fields that a failed completion does not define.
-#[cold]
+#[inline(always)]
 fn poison(completion: &mut Completion) {
     let is_receive = completion.kind as u8 & CompletionKind::Receive as u8 != 0;
     completion.kind = if is_receive { CompletionKind::Send } else { CompletionKind::Receive };

@@ -25,6 +25,8 @@ use crate::time::Instant;
 pub struct Engine {
     pub(super) qps: SlotMap<QpId, Qp>,
     pub(super) by_qpn: FxHashMap<Qpn, QpId>,
+    /// Spares a search of `by_qpn` while packets come for one queue pair.
+    pub(super) last_receiver: QpId,
     pub(super) groups: BTreeMap<(DeviceId, Gid), Vec<(QpId, Lid)>>,
     pub(super) guests: Guests,
     pub(super) resources: Resources,
@@ -36,6 +38,7 @@ impl Engine {
         Self {
             qps: SlotMap::default(),
             by_qpn: FxHashMap::default(),
+            last_receiver: QpId::default(),
             groups: BTreeMap::new(),
             guests: Guests::default(),
             resources: Resources::new(devices, seed),
@@ -73,7 +76,7 @@ impl Engine {
 
     /// Takes in a packet or a run. Its ACK leaves with the next [`transmit`](Self::transmit), so
     /// that one ACK can cover a whole batch. The reply to a READ or an atomic may go to `link` at once.
-    #[inline]
+    #[inline(always)]
     pub fn handle_packet(
         &mut self,
         now: Instant,
@@ -82,6 +85,20 @@ impl Engine {
         link: &mut impl Link,
     ) {
         self.resources.now = now;
+        if !self.handle_expected(&arrival, payload, link) {
+            // The copy lets the headers of an expected packet stay in registers.
+            self.handle_any(Arrival { headers: &{ *arrival.headers }, ..arrival }, payload, link);
+        }
+        self.stop_overrun_qps();
+    }
+
+    #[inline(never)]
+    fn handle_any(
+        &mut self,
+        arrival: Arrival<'_>,
+        payload: &mut impl Inbound,
+        link: &mut impl Link,
+    ) {
         let qpn = arrival.headers.bth.dest_qp;
         let qp = self.by_qpn.get(&qpn).and_then(|&id| self.qps.get_mut(id));
         let handled = match qp {
@@ -93,7 +110,6 @@ impl Engine {
         if let Err(discard) = handled {
             self.resources.report(dropped(&arrival, qpn, discard));
         }
-        self.stop_overrun_qps();
     }
 
     fn handle_multicast(
@@ -156,7 +172,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_turn(&mut self, id: QpId, link: &mut impl Link) -> Turn {
         let Some(qp) = self.qps.get_mut(id) else { return Turn::Done };
         let turn = qp.transmit(&mut self.resources, link);
@@ -196,9 +212,23 @@ impl Engine {
         self.resources.events.pop_front()
     }
 
-    /// A queue pair cannot go on once its completions are being lost (IBTA 11.6.3.2).
+    /// Whether any of the `poll_*` methods for notifications, events and XRC may have something.
     #[inline]
+    pub fn has_output(&self) -> bool {
+        let Resources { notifications, events, .. } = &self.resources;
+        !notifications.is_empty() || !events.is_empty() || self.guests.are_present()
+    }
+
+    /// A queue pair cannot go on once its completions are being lost (IBTA 11.6.3.2).
+    #[inline(always)]
     pub(super) fn stop_overrun_qps(&mut self) {
+        if !self.resources.overrun_cqs.is_empty() {
+            self.stop_users_of_overrun_cqs();
+        }
+    }
+
+    #[cold]
+    fn stop_users_of_overrun_cqs(&mut self) {
         while let Some(cq) = self.resources.overrun_cqs.pop() {
             for qp in self.qps.values_mut() {
                 let connection = &qp.connection;

@@ -67,7 +67,7 @@ pub enum Denied {
 
 impl Grant {
     /// The bytes that `key` and `address` name, if `accessor` may have them (IBTA 10.6.3).
-    #[inline]
+    #[inline(always)]
     pub fn check(
         &self,
         accessor: Accessor,

@@ -96,7 +96,20 @@ impl KeyTable {
         self.slots[self.slot(key)].as_ref().filter(|entry| entry.grant.key == key)
     }
 
-    #[inline]
+    /// Like [`check`](Self::check), without the explanation.
+    #[inline(always)]
+    pub fn find(
+        &self,
+        accessor: Accessor,
+        key: RKey,
+        address: u64,
+        length: u32,
+    ) -> Result<Span, Denied> {
+        let entry = self.slots[self.slot(key)].as_ref().ok_or(Denied::UnknownKey)?;
+        entry.grant.check(accessor, key, address, length)
+    }
+
+    #[inline(always)]
     pub fn check(
         &self,
         accessor: Accessor,
@@ -104,15 +117,12 @@ impl KeyTable {
         address: u64,
         length: u32,
     ) -> Result<Span, Box<Denial>> {
-        match &self.slots[self.slot(key)] {
-            Some(entry) => entry.grant.check(accessor, key, address, length),
-            None => Err(Denied::UnknownKey),
-        }
-        .map_err(|reason| self.explain(reason, accessor, key, address, length))
+        self.find(accessor, key, address, length)
+            .map_err(|reason| self.explain(reason, accessor, key, address, length))
     }
 
     /// Checks a range and hands it to `access`, whose fault becomes a denial too.
-    #[inline]
+    #[inline(always)]
     pub fn access<T>(
         &self,
         accessor: Accessor,
@@ -124,7 +134,7 @@ impl KeyTable {
     }
 
     /// Visits `length` bytes of a scatter list from `start` on, giving each span's distance from `start`.
-    #[inline]
+    #[inline(always)]
     pub fn walk(
         &self,
         accessor: Accessor,
@@ -132,6 +142,16 @@ impl KeyTable {
         (mut start, length): (u32, u32),
         mut visit: impl FnMut(u32, Span) -> Result<(), Fault>,
     ) -> Result<(), Box<Denial>> {
+        if let (&[sge], 0) = (list, start)
+            && (1..=sge.length).contains(&length)
+        {
+            return self.access(
+                accessor,
+                Sge { length, ..sge },
+                #[inline(always)]
+                |span| visit(0, span),
+            );
+        }
         let mut done = 0;
         for sge in list {
             if done == length {

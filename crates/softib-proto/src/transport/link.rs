@@ -58,7 +58,7 @@ pub enum Payload<'a> {
 }
 
 impl Payload<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn length(&self) -> u32 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u32,
@@ -115,16 +115,34 @@ pub trait Link {
         run: Option<Mtu>,
     ) -> Result<(), Fault>;
 
+    /// Sends one packet if the link takes runs, loses nothing and has room. Otherwise, or after a fault, does nothing.
+    fn try_send(
+        &mut self,
+        to: &mut Destination<'_>,
+        headers: &Headers,
+        payload: Payload<'_>,
+    ) -> bool {
+        matches!(self.room(to), Room::Run(_))
+            && !self.is_lossy(to)
+            && self.send(to, headers, payload, None).is_ok()
+    }
+
     /// Carries out a READ or WRITE by direct placement, or returns false to have it sent as packets.
     fn place(&mut self, _to: &mut Destination<'_>, _request: &Placement<'_>) -> bool {
         false
     }
 
     /// Asked on an ack timeout. If the peer merely has not run, the timer restarts and no retry is spent.
-    fn is_slow(&mut self, to: &mut Destination<'_>) -> bool;
+    ///
+    /// `mark` is the link's own note on this stall. Any progress clears it.
+    fn is_slow(&mut self, _to: &mut Destination<'_>, _mark: &mut Option<u32>) -> bool {
+        false
+    }
 
     /// Whether this is a real network, where loss is routine and worth probing for.
-    fn is_lossy(&mut self, to: &mut Destination<'_>) -> bool;
+    fn is_lossy(&mut self, _to: &mut Destination<'_>) -> bool {
+        false
+    }
 
     /// Writes bytes that the engine made: a GRH, or the result of an atomic.
     fn write(&mut self, to: Span, bytes: &[u8]) -> Result<(), Fault>;

@@ -19,7 +19,7 @@ pub(super) struct Path {
 
 impl Path {
     /// Whether a packet came from this path's far end (IBTA 9.6.1.5).
-    #[inline]
+    #[inline(always)]
     pub fn leads_to_sender(&self, port: PortId, route: &Route) -> bool {
         port == self.port
             && (route.slid == self.route.dlid || self.route.dlid == Lid::PERMISSIVE)

@@ -54,7 +54,10 @@ impl Qp {
     }
 
     #[inline]
-    fn sending<'a>(&'a mut self, resources: &'a mut Resources) -> (&'a mut Completer, Sending<'a>) {
+    pub fn sending<'a>(
+        &'a mut self,
+        resources: &'a mut Resources,
+    ) -> (&'a mut Completer, Sending<'a>) {
         let Self { connection, send_queue: queue, requester, completer, .. } = self;
         (completer, Sending { connection, queue, requester, resources })
     }
@@ -69,7 +72,7 @@ impl Qp {
     }
 
     /// Joins the ready list if it has anything to send.
-    #[inline]
+    #[inline(always)]
     pub fn schedule(&mut self, resources: &mut Resources) {
         if !self.is_ready
             && (self.requester.has_work(&self.send_queue) || !self.responder.replies.is_idle())
@@ -202,7 +205,7 @@ impl Qp {
     }
 
     /// Takes one turn on the link. Replies go first, since the peer is waiting for them.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(&mut self, resources: &mut Resources, link: &mut impl Link) -> Turn {
         let replied = match self.send_owed(resources, link) {
             Turn::Done => self.responder.replies.send_acknowledgement(&mut self.connection, link),
@@ -211,6 +214,12 @@ impl Qp {
         if matches!(replied, Turn::Blocked(_)) || !self.requester.has_work(&self.send_queue) {
             return replied;
         }
+        let turn = self.send_requests(resources, link);
+        if turn == Turn::Done { replied } else { turn }
+    }
+
+    #[inline(never)]
+    fn send_requests(&mut self, resources: &mut Resources, link: &mut impl Link) -> Turn {
         let turn =
             self.requester.transmit(&mut self.connection, &mut self.send_queue, resources, link);
         let (_, mut sending) = self.sending(resources);
@@ -219,11 +228,19 @@ impl Qp {
         }
         sending.retire();
         self.settle_sending(resources);
-        if turn == Turn::Done { replied } else { turn }
+        turn
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_owed(&mut self, resources: &mut Resources, link: &mut impl Link) -> Turn {
+        if self.responder.replies.owes_data() {
+            self.send_data(resources, link)
+        } else {
+            Turn::Done
+        }
+    }
+
+    fn send_data(&mut self, resources: &mut Resources, link: &mut impl Link) -> Turn {
         let sent = self.responder.replies.send_owed(&mut self.connection, resources, link);
         sent.unwrap_or_else(|(psn, denial)| {
             let (qpn, peer, violation) =
@@ -246,7 +263,7 @@ impl Qp {
     }
 
     /// Acts on what the requester and completer have left: a failed request, a drained queue, timers.
-    #[inline]
+    #[inline(always)]
     pub fn settle_sending(&mut self, resources: &mut Resources) {
         if let Some(request) = self.send_queue.requests.front()
             && request.status != Status::Success
@@ -259,6 +276,12 @@ impl Qp {
                 self.connection.raise(AsyncKind::SqDrained, resources);
             }
         }
+        self.watch(resources);
+    }
+
+    /// Starts the timers that outstanding packets need.
+    #[inline(always)]
+    pub fn watch(&mut self, resources: &mut Resources) {
         self.completer.watch(&self.connection, &self.requester, resources.now);
         if self.completer.next_timeout() < self.wakes_at {
             self.wakes_at = self.completer.next_timeout();

@@ -1,23 +1,30 @@
 //! Receive queues, private and shared, and the receive that a message is filling.
 
-use std::collections::VecDeque;
-
 use softib_wire::Qpn;
 
 use super::connection::Connection;
 use super::cq::{Entry, Frees};
-use super::resources::{Resources, pop, reserve};
+use super::queue::Queue;
+use super::resources::Resources;
 use super::{
     Accessor, AsyncKind, Completion, CompletionKind, Element, Fault, PdId, Refusal, Sge, Span,
     SrqId, Status, Violation, XrcSrq,
 };
 use crate::device::DeviceId;
 
+#[derive(Debug, Clone, Copy)]
+struct Posted {
+    id: u64,
+    /// Empty if the request has no list.
+    first: Sge,
+    further: u32,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct ReceiveQueue {
-    /// Each request's ID, and how many of `sges` are its own.
-    requests: VecDeque<(u64, u32)>,
-    sges: VecDeque<Sge>,
+    requests: Queue<Posted>,
+    /// Every entry of a scatter list but its first.
+    sges: Queue<Sge>,
     pub max_wr: u32,
     pub max_sge: u32,
     /// Slots in use: posted, and not yet polled.
@@ -32,13 +39,13 @@ impl ReceiveQueue {
     }
 
     pub fn resize(&mut self, max_wr: u32) -> Result<(), Refusal> {
-        reserve(&mut self.requests, max_wr as usize)?;
-        reserve(&mut self.sges, max_wr as usize * self.max_sge as usize)?;
+        self.requests.set_depth(max_wr as usize)?;
+        self.sges.set_depth(max_wr as usize * self.max_sge.saturating_sub(1) as usize)?;
         self.max_wr = max_wr;
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), Refusal> {
         if self.held >= self.max_wr {
             let unpolled = self.held - self.requests.len() as u32;
@@ -46,17 +53,20 @@ impl ReceiveQueue {
         }
         Refusal::at_most("num_sge", sges.len() as u64, self.max_sge)?;
         self.held += 1;
-        self.requests.push_back((id, sges.len() as u32));
-        sges.iter().for_each(|&sge| self.sges.push_back(sge));
+        let (first, further) =
+            sges.split_first().map_or_else(Default::default, |(&first, rest)| (first, rest));
+        self.requests.push(Posted { id, first, further: further.len() as u32 });
+        further.iter().for_each(|&sge| self.sges.push(sge));
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, sges: &mut Vec<Sge>) -> Option<u64> {
-        let (id, count) = pop(&mut self.requests)?;
+        let Posted { id, first, further } = self.requests.pop()?;
         sges.clear();
-        for _ in 0..count {
-            sges.extend(pop(&mut self.sges));
+        sges.push(first);
+        for _ in 0..further {
+            sges.extend(self.sges.pop());
         }
         Some(id)
     }
@@ -98,7 +108,7 @@ impl Receiver {
     }
 
     /// Takes the next receive unless it holds one. False if there is none.
-    #[inline]
+    #[inline(always)]
     pub fn acquire(&mut self, connection: &Connection, resources: &mut Resources) -> bool {
         if self.current.is_some() {
             return true;
@@ -118,9 +128,12 @@ impl Receiver {
     }
 
     /// Checks that the receive has room for `length` bytes from `start` on.
-    #[inline]
+    #[inline(always)]
     pub fn check_room(&self, start: u32, length: u32) -> Result<(), Violation> {
-        let room: u64 = self.sges.iter().map(|sge| u64::from(sge.length)).sum();
+        let room = match self.sges[..] {
+            [only] => only.length.into(),
+            _ => self.sges.iter().map(|sge| u64::from(sge.length)).sum::<u64>(),
+        };
         let needed = u64::from(start) + u64::from(length);
         if needed > room.min(u32::MAX.into()) {
             return Err(Violation::ReceiveTooSmall { id: self.current.unwrap_or(0), room, needed });
@@ -129,7 +142,7 @@ impl Receiver {
     }
 
     /// Lets `write` fill `length` bytes of the receive from `start` on.
-    #[inline]
+    #[inline(always)]
     pub fn fill(
         &self,
         resources: &Resources,
@@ -143,7 +156,7 @@ impl Receiver {
     }
 
     /// Completes the receive that it holds. `completion` need not name it or the queue pair.
-    #[inline]
+    #[inline(always)]
     pub fn complete(
         &mut self,
         connection: &Connection,

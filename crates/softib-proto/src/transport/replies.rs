@@ -48,6 +48,12 @@ impl Replies {
         self.owed == 0 && self.acknowledgement.is_none()
     }
 
+    /// Whether a READ or atomic reply is unsent.
+    #[inline]
+    pub fn owes_data(&self) -> bool {
+        self.owed != 0
+    }
+
     /// Whether one more READ or atomic fits in `depth`, after forgetting those that were answered.
     #[inline]
     pub fn make_room(&mut self, depth: u8) -> bool {
@@ -125,7 +131,7 @@ impl Replies {
         Ok(if self.owed == 0 { Turn::Done } else { Turn::More })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send_acknowledgement(
         &mut self,
         connection: &mut Connection,
@@ -137,11 +143,13 @@ impl Replies {
             ..Headers::new(connection.bth(Operation::Acknowledge, psn, 0))
         };
         let to = &mut connection.destination();
-        if !link.has_room_for_acknowledgement(to) {
-            return Turn::Blocked(*to.hint);
+        if !link.try_send(to, &headers, Payload::Bytes(&[])) {
+            if !link.has_room_for_acknowledgement(to) {
+                return Turn::Blocked(*to.hint);
+            }
+            // Only registered memory can fault.
+            let _ = link.send(to, &{ headers }, Payload::Bytes(&[]), None);
         }
-        // Only registered memory can fault.
-        let _ = link.send(to, &headers, Payload::Bytes(&[]), None);
         self.acknowledgement = None;
         Turn::Done
     }

@@ -138,7 +138,8 @@ impl Requester {
         for _ in 0..BURST {
             let Some(request) = queue.requests.get_mut(self.next) else { return Turn::Done };
             if self.next == self.started {
-                if !self.may_start(connection, request) {
+                let packets = connection.mtu().packets(request.length.min(connection.max_message));
+                if !self.may_start(connection, request, packets) {
                     return Turn::Done;
                 }
                 self.start(connection, request, resources);
@@ -162,6 +163,40 @@ impl Requester {
         Turn::More
     }
 
+    /// Starts a request that is not yet queued and sends it as one packet, or does nothing and returns false.
+    #[inline(always)]
+    pub fn send_whole(
+        &mut self,
+        connection: &mut Connection,
+        queue: &SendQueue,
+        request: &mut Request,
+        payload: Payload<'_>,
+        link: &mut impl Link,
+    ) -> bool {
+        if request.length > connection.mtu().bytes().min(connection.max_message)
+            || self.has_work(queue)
+            || self.pace != Pace::Free
+            || !self.may_start(connection, request, 1)
+        {
+            return false;
+        }
+        let whole =
+            Piece { offset: 0, length: request.length, packets: 1, position: Position::Only };
+        let mut headers = headers(connection, request, self.unassigned, whole);
+        headers.bth.ack_request = true;
+        if !link.try_send(&mut connection.destination(), &headers, payload) {
+            return false;
+        }
+        (request.first_psn, request.packets) = (self.unassigned, 1);
+        let end = request.end_psn();
+        (self.next_psn, self.unsent, self.unassigned) = (end, end, end);
+        self.started += 1;
+        self.next += 1;
+        self.receives_used += u32::from(request.uses_receive());
+        (self.unrequested, self.is_lossy) = (0, false);
+        true
+    }
+
     /// A request that the link carries out takes no PSN at either end, and so completes like local work.
     #[inline]
     fn try_direct_placement(
@@ -180,9 +215,8 @@ impl Requester {
         }
     }
 
-    #[inline]
-    fn may_start(&self, connection: &Connection, request: &Request) -> bool {
-        let packets = connection.mtu().packets(request.length.min(connection.max_message));
+    #[inline(always)]
+    fn may_start(&self, connection: &Connection, request: &Request, packets: u32) -> bool {
         let is_fenced = request.flags.contains(SendFlags::FENCE) && self.reads > 0;
         // One message goes past the limit, so that a lost credit update cannot deadlock.
         let lacks_credit = self
@@ -363,7 +397,7 @@ pub(super) fn fail(
     resources.report(Event::Failed { qpn, id, work, length: request.length, cause });
 }
 
-#[inline]
+#[inline(always)]
 fn headers(connection: &Connection, request: &Request, psn: Psn, piece: Piece) -> Headers {
     let (starts, ends) = (piece.position.starts(), piece.position.ends());
     let reth = |Remote { address, key }, length| Some(Reth { address, rkey: key, length });

@@ -229,19 +229,3 @@ impl Resources {
         errno
     }
 }
-
-/// Makes room for `capacity` entries at once, so that using the queue never allocates.
-pub(super) fn reserve<T>(queue: &mut VecDeque<T>, capacity: usize) -> Result<(), Refusal> {
-    let more = capacity.saturating_sub(queue.len());
-    queue.try_reserve_exact(more).map_err(|_| Refusal::OutOfMemory)
-}
-
-/// Takes the first entry. An emptied queue starts over, so a lightly used one stays in few cache lines.
-#[inline]
-pub(super) fn pop<T>(queue: &mut VecDeque<T>) -> Option<T> {
-    let entry = queue.pop_front();
-    if queue.is_empty() {
-        queue.clear();
-    }
-    entry
-}

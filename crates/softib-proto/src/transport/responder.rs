@@ -53,7 +53,7 @@ impl Receiving<'_> {
     }
 
     /// Hands `access` the memory that a request names. An empty range names none, and needs no key.
-    #[inline]
+    #[inline(always)]
     fn access(
         &self,
         needs: Access,
@@ -69,7 +69,7 @@ impl Receiving<'_> {
     }
 
     /// The checks on the range that a WRITE, READ, atomic or flush begins with.
-    #[inline]
+    #[inline(always)]
     fn check(&self, needs: Access, reth: Reth) -> Result<(), Violation> {
         self.require(needs)?;
         let limit = self.connection.max_message;
@@ -79,7 +79,7 @@ impl Receiving<'_> {
         self.access(needs, reth, |_| Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn acquire(&mut self) -> Result<(), Violation> {
         if self.receiver.acquire(self.connection, self.resources) {
             Ok(())
@@ -88,7 +88,7 @@ impl Receiving<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, request: &Packets<'_>, kind: CompletionKind, length: u32) {
         let (flags, immediate) = match (request.headers.immediate, request.headers.invalidate) {
             (Some(immediate), _) => (CompletionFlags::IMMEDIATE, immediate),
@@ -147,7 +147,6 @@ impl Responder {
                     .map(|()| Handled::Whole);
             }
         }
-        (self.is_silent, self.has_executed) = (false, true);
         Ok(Handled::Whole)
     }
 
@@ -236,8 +235,8 @@ impl Responder {
     }
 
     /// After an error, trying the same packets again has the same effect as trying them once.
-    #[inline]
-    fn execute(
+    #[inline(always)]
+    pub fn execute(
         &mut self,
         receiving: &mut Receiving<'_>,
         request: &Packets<'_>,
@@ -268,9 +267,14 @@ impl Responder {
             (Message::Write, Some(Partial::Write { rest, total }), false) => {
                 write(receiving, request, (rest, total), payload)?
             }
-            (_, None, true) => return self.serve(receiving, request, payload, link),
+            (_, None, true) => {
+                self.serve(receiving, request, payload, link)?;
+                (self.is_silent, self.has_executed) = (false, true);
+                return Ok(());
+            }
             _ => return Err(Violation::OutOfOrder),
         };
+        (self.is_silent, self.has_executed) = (false, true);
         self.expected = self.expected.plus(request.count);
         if position.ends() {
             self.count_message();
@@ -312,7 +316,7 @@ impl Responder {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn send(
     receiving: &mut Receiving<'_>,
     request: &Packets<'_>,
@@ -320,8 +324,13 @@ fn send(
     payload: &mut impl Inbound,
 ) -> Result<Option<Partial>, Violation> {
     receiving.acquire()?;
-    let place = |done, to| payload.place(request.skip + done, to);
-    receiving.receiver.fill(receiving.resources, (received, request.length), place)?;
+    let (skip, bytes) = (request.skip, (received, request.length));
+    receiving.receiver.fill(
+        receiving.resources,
+        bytes,
+        #[inline(always)]
+        |done, to| payload.place(skip + done, to),
+    )?;
     let received = received + request.length;
     if !request.operation.position().ends() {
         return Ok(Some(Partial::Send { received }));
@@ -334,7 +343,7 @@ fn send(
     Ok(None)
 }
 
-#[inline]
+#[inline(always)]
 fn write(
     receiving: &mut Receiving<'_>,
     request: &Packets<'_>,

@@ -1,13 +1,12 @@
 //! The send queue: requests from posting until their completion is polled.
 
-use std::collections::VecDeque;
-
 use softib_wire::Psn;
 use zerocopy::{IntoBytes, transmute_mut, transmute_ref};
 
 use super::connection::Connection;
 use super::cq::{Entry, Frees};
-use super::resources::{Resources, pop, reserve};
+use super::queue::Queue;
+use super::resources::Resources;
 use super::{
     Capabilities, Completion, Data, QpKind, QpState, Refusal, SendFlags, SendRequest, Sge, Status,
     Target, Work,
@@ -39,6 +38,36 @@ pub(super) struct Request {
 }
 
 impl Request {
+    #[inline(always)]
+    pub fn new(&SendRequest { id, work, data, flags, target }: &SendRequest<'_>) -> Self {
+        let (length, sges) = match data {
+            Data::Registered(sges) => {
+                let length = sges.iter().fold(0u32, |sum, sge| sum.saturating_add(sge.length));
+                (length, Some(sges.len() as u32))
+            }
+            Data::Inline(pieces) => (pieces.iter().map(|piece| piece.len() as u32).sum(), None),
+        };
+        let length = match work {
+            Work::AtomicWrite { value, .. } => value.len() as u32,
+            Work::Flush { .. } | Work::Bind(_) | Work::Invalidate(_) => 0,
+            _ => length,
+        };
+        let (status, first_psn) = (Status::Success, Psn::default());
+        Self {
+            id,
+            work,
+            target,
+            flags,
+            length,
+            slot: 0,
+            sges,
+            status,
+            first_psn,
+            packets: 0,
+            stride: 1,
+        }
+    }
+
     /// Whether only a response of its own completes it, and no plain ACK.
     #[inline]
     pub fn awaits_response(&self) -> bool {
@@ -82,7 +111,7 @@ pub(super) enum Stored<'a> {
 #[derive(Debug, Default)]
 pub(super) struct SendQueue {
     /// Those that have not completed, oldest first.
-    pub requests: VecDeque<Request>,
+    pub requests: Queue<Request>,
     cells: Vec<Cell>,
     cells_per_slot: usize,
     pub capabilities: Capabilities,
@@ -100,16 +129,16 @@ impl SendQueue {
         let inline_cells = capabilities.max_inline_data.div_ceil(size_of::<Cell>() as u32);
         let cells_per_slot = capabilities.max_send_sge.max(inline_cells) as usize;
         let depth = capabilities.max_send_wr as usize;
-        let mut requests = VecDeque::new();
-        reserve(&mut requests, depth)?;
+        let mut requests = Queue::default();
+        requests.set_depth(depth)?;
         // `vec!` aborts where this fails politely.
-        reserve(&mut VecDeque::<Cell>::new(), depth * cells_per_slot)?;
+        Queue::<Cell>::default().set_depth(depth * cells_per_slot)?;
         let cells = vec![Cell::default(); depth * cells_per_slot];
         Ok(Self { requests, cells, cells_per_slot, capabilities, signals_all, ..Self::default() })
     }
 
     /// Whether `request` can be posted once `ahead` others have been.
-    #[inline]
+    #[inline(always)]
     pub fn check(
         &self,
         connection: &Connection,
@@ -149,55 +178,37 @@ impl SendQueue {
         self.requests.len() == 1 && self.was_caught_up
     }
 
-    /// Appends a request that has passed [`check`](Self::check).
+    /// Whether nothing is queued, and every completion has been polled.
     #[inline]
-    pub fn push(&mut self, request: &SendRequest<'_>) {
-        let slot = self.requests.back().map_or(0, |last| last.slot + 1);
-        let slot = if slot == self.capabilities.max_send_wr { 0 } else { slot };
-        let cells = &mut self.cells[slot as usize * self.cells_per_slot..][..self.cells_per_slot];
-        let mut length = 0u32;
-        let sges = match request.data {
+    pub fn is_caught_up(&self) -> bool {
+        self.requests.is_empty() && self.last_signalled == self.reclaimed
+    }
+
+    /// Appends a request that has passed [`check`](Self::check).
+    #[inline(always)]
+    pub fn append(&mut self, mut request: Request, data: Data<'_>) {
+        request.slot = self.requests.next_slot() as u32;
+        let cells = &mut self.cells[request.slot as usize * self.cells_per_slot..];
+        match data {
             Data::Registered(sges) => {
-                let stored: &mut [Sge] = transmute_mut!(cells);
-                for (stored, sge) in stored.iter_mut().zip(sges) {
-                    *stored = *sge;
-                    length = length.saturating_add(sge.length);
-                }
-                Some(sges.len() as u32)
+                let stored: &mut [Sge] = transmute_mut!(&mut cells[..sges.len()]);
+                stored.copy_from_slice(sges);
             }
             Data::Inline(pieces) => {
+                let mut stored = 0;
                 for piece in pieces {
-                    cells.as_mut_bytes()[length as usize..][..piece.len()].copy_from_slice(piece);
-                    length += piece.len() as u32;
+                    cells.as_mut_bytes()[stored..][..piece.len()].copy_from_slice(piece);
+                    stored += piece.len();
                 }
-                None
             }
-        };
-        let &SendRequest { id, work, target, mut flags, .. } = request;
+        }
         self.was_caught_up = self.last_signalled == self.reclaimed;
         self.posted = self.posted.wrapping_add(1);
-        if self.signals_all || flags.contains(SendFlags::SIGNALED) {
-            flags |= SendFlags::SIGNALED;
+        if self.signals_all || request.flags.contains(SendFlags::SIGNALED) {
+            request.flags |= SendFlags::SIGNALED;
             self.last_signalled = self.posted;
         }
-        let length = match work {
-            Work::AtomicWrite { value, .. } => value.len() as u32,
-            Work::Flush { .. } | Work::Bind(_) | Work::Invalidate(_) => 0,
-            _ => length,
-        };
-        self.requests.push_back(Request {
-            id,
-            work,
-            target,
-            flags,
-            length,
-            slot,
-            sges,
-            status: Status::Success,
-            first_psn: Psn::default(),
-            packets: 0,
-            stride: 1,
-        });
+        self.requests.push(request);
     }
 
     #[inline]
@@ -210,7 +221,7 @@ impl SendQueue {
     }
 
     /// Ends the oldest request. A failure is reported even if it was not signalled.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, connection: &Connection, resources: &mut Resources, status: Status) {
         let Some(request) = self.pop(resources) else { return };
         if request.flags.contains(SendFlags::SIGNALED) || status != Status::Success {
@@ -229,9 +240,9 @@ impl SendQueue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, resources: &mut Resources) -> Option<Request> {
-        let request = pop(&mut self.requests)?;
+        let request = self.requests.pop()?;
         if let Target::Datagram { ah, .. } = request.target {
             resources.release_ah(ah);
         }
@@ -252,7 +263,7 @@ impl SendQueue {
 }
 
 /// Whether a queue pair of this kind can do `work` for this kind of target (IBTA 10.8.2).
-#[inline]
+#[inline(always)]
 fn supports(kind: QpKind, work: &Work, target: &Target) -> bool {
     let is_local = matches!(work, Work::Bind(_) | Work::Invalidate(_));
     match (kind, target) {

@@ -124,7 +124,7 @@ impl Link for TestLink {
         Ok(())
     }
 
-    fn is_slow(&mut self, _: &mut Destination<'_>) -> bool {
+    fn is_slow(&mut self, _: &mut Destination<'_>, _: &mut Option<u32>) -> bool {
         self.is_slow
     }
 
@@ -365,6 +365,13 @@ impl Host {
 
     pub fn post(&mut self, id: u64, work: Work, range: Range<u32>) {
         self.post_sges(id, work, &[self.sge(range)]);
+    }
+
+    pub fn send_at_once(&mut self, id: u64, work: Work, range: Range<u32>) -> bool {
+        let (sges, flags) = ([self.sge(range)], SendFlags::SIGNALED);
+        let request =
+            SendRequest { id, work, data: Data::Registered(&sges), flags, target: self.target };
+        self.engine.send_at_once(self.qp, &request, || self.now, &mut self.link)
     }
 
     pub fn receive(&mut self, id: u64, range: Range<u32>) {

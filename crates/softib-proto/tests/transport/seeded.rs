@@ -10,6 +10,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use softib_proto::time::{Duration, Instant};
 use softib_proto::transport::*;
+use softib_wire::packet::Headers;
 use softib_wire::{Mtu, Psn, RKey};
 
 use crate::host::{Datum, Host, Setup, pattern};
@@ -47,7 +48,22 @@ enum Happening {
     Receive,
 }
 
+/// How the engines are driven.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Style {
+    /// As an adapter does: by the express paths where they apply, and with one turn to send after each batch.
+    Adapter,
+    /// The same, with a turn after each happening, so that sending early changes no order.
+    Express,
+    /// Like `Express`, but by the general paths alone.
+    General,
+}
+
 struct Run {
+    style: Style,
+    /// Every packet that was sent, with its time.
+    sent: Vec<(Instant, Headers)>,
+    sent_at_once: usize,
     random: ChaCha8Rng,
     hosts: [Host; 2],
     plans: [Vec<Message>; 2],
@@ -68,7 +84,7 @@ struct Run {
 }
 
 impl Run {
-    fn new(seed: u64, sources: &[Vec<u8>; 2], is_traced: bool) -> Self {
+    fn new(seed: u64, sources: &[Vec<u8>; 2], style: Style, is_traced: bool) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let (depth, timeout) = (Some(random.random_range(1..=4)), random.random_range(8..=12));
         let psn = Some(Psn::new(0u32.wrapping_sub(random.random_range(0..64))));
@@ -101,6 +117,9 @@ impl Run {
                 (0..MESSAGES as usize).map(|index| message(&mut random, peer, index)).collect()
             }),
             hosts: [a, b],
+            style,
+            sent: Vec::new(),
+            sent_at_once: 0,
             receives_posted: [0; 2],
             agenda: BTreeMap::new(),
             scheduled: 0,
@@ -152,7 +171,11 @@ impl Run {
     fn happen(&mut self, side: usize, happening: Happening) {
         let host = &mut self.hosts[side];
         match happening {
-            Happening::Arrive(datum) => {
+            Happening::Arrive(mut datum) => {
+                if self.style == Style::General {
+                    // A run of one packet means the same, and is never taken for an expected one.
+                    datum.run.get_or_insert(Mtu::B256);
+                }
                 host.take_in(&datum);
                 if self.is_traced {
                     let (bth, syndrome) =
@@ -169,12 +192,26 @@ impl Run {
                 } else {
                     SOURCE
                 };
-                host.post(index as u64, work, slot(area, index, length));
+                let (id, range) = (index as u64, slot(area, index, length));
+                if self.style != Style::General && host.send_at_once(id, work, range.clone()) {
+                    self.sent_at_once += 1;
+                } else {
+                    host.post(id, work, range);
+                }
             }
             Happening::Receive => {
                 let index = self.receives_posted[side];
                 host.receive(RECEIVE_IDS + index as u64, slot(RECEIVED, index, SLOT));
                 self.receives_posted[side] += 1;
+            }
+        }
+    }
+
+    fn transmit(&mut self, side: usize) {
+        while self.hosts[side].engine.has_transmit() || !self.hosts[side].link.outbox.is_empty() {
+            for datum in self.hosts[side].transmit() {
+                self.sent.push((self.hosts[side].now, datum.headers));
+                self.carry(datum, 1 - side);
             }
         }
     }
@@ -186,19 +223,18 @@ impl Run {
                 return;
             };
             self.hosts.iter_mut().for_each(|host| host.advance_to(now));
+            if self.style != Style::Adapter {
+                (0..2).for_each(|side| self.transmit(side));
+            }
             while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 == now) {
                 let (side, happening) = entry.remove();
                 self.happen(side, happening);
+                if self.style != Style::Adapter {
+                    self.transmit(side);
+                }
             }
             for side in 0..2 {
-                while self.hosts[side].engine.has_transmit()
-                    || !self.hosts[side].link.outbox.is_empty()
-                {
-                    self.hosts[side]
-                        .transmit()
-                        .into_iter()
-                        .for_each(|datum| self.carry(datum, 1 - side));
-                }
+                self.transmit(side);
                 while let Some(completion) = self.hosts[side].engine.poll_cq(self.hosts[side].cq) {
                     self.check_completion(side, &completion);
                     self.completions[side].push(completion);
@@ -335,17 +371,37 @@ fn message(random: &mut ChaCha8Rng, peer: &Host, index: usize) -> Message {
     Message { work, length, is_forbidden }
 }
 
+fn sources() -> [Vec<u8>; 2] {
+    [1, 2].map(|salt| pattern((MESSAGES * SLOT) as usize, salt))
+}
+
+#[test]
+fn the_express_paths_send_the_same_packets_and_completions_as_the_general_ones() {
+    let (sources, mut sent_at_once) = (sources(), 0);
+    for seed in 0..500 {
+        let [express, general] = [Style::Express, Style::General].map(|style| {
+            let mut run = Run::new(seed, &sources, style, false);
+            run.play();
+            run
+        });
+        assert!(express.sent == general.sent, "the packets of seed {seed} differ");
+        assert_eq!(express.completions, general.completions, "seed {seed}");
+        sent_at_once += express.sent_at_once;
+    }
+    assert!(sent_at_once > 200, "only {sent_at_once} requests took the express path");
+}
+
 #[test]
 fn every_message_arrives_once_in_order_and_intact_or_fails_with_the_right_status() {
     let range = std::env::var("SOFTIB_SEEDS").unwrap_or("0..1000".into());
     let bounds =
         range.split_once("..").and_then(|(first, end)| first.parse().ok().zip(end.parse().ok()));
     let (first, end): (u64, u64) = bounds.expect("SOFTIB_SEEDS must look like 0..1000");
-    let sources = [1, 2].map(|salt| pattern((MESSAGES * SLOT) as usize, salt));
+    let sources = sources();
     let mut succeeded = 0;
     for seed in first..end {
         let outcome = std::panic::catch_unwind(|| {
-            let mut run = Run::new(seed, &sources, end - first == 1);
+            let mut run = Run::new(seed, &sources, Style::Adapter, end - first == 1);
             run.play();
             run.check_end(0) + run.check_end(1)
         });

@@ -97,7 +97,7 @@ impl Header for Bth {
     const NAME: &'static str = "BTH";
     type Wire = BthWire;
 
-    #[inline]
+    #[inline(always)]
     fn from_wire(BthWire(kind, destination, sequence): BthWire) -> Self {
         Self {
             opcode: kind.opcode(),
@@ -114,7 +114,7 @@ impl Header for Bth {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn to_wire(&self) -> BthWire {
         BthWire(
             Kind::new()

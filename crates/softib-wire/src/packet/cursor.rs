@@ -90,7 +90,7 @@ impl<'a> Reader<'a> {
         self.bytes.get(self.offset..).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<T: FromBytes>(&mut self, field: &'static str) -> Result<T, Error> {
         let Ok((value, _)) = T::read_from_prefix(self.rest()) else {
             return Err(truncated(field, self.offset, size_of::<T>(), self.bytes.len()));
@@ -99,14 +99,14 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn header<H: Header>(&mut self) -> Result<H, Error> {
-        self.read(H::NAME).map(H::from_wire)
+        Ok(H::from_wire(self.read(H::NAME)?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn header_if<H: Header>(&mut self, is_present: bool) -> Result<Option<H>, Error> {
-        if is_present { self.header().map(Some) } else { Ok(None) }
+        Ok(if is_present { Some(self.header()?) } else { None })
     }
 }
 
@@ -125,7 +125,7 @@ impl<'a> Writer<'a> {
         &self.bytes[..self.offset]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, field: &'static str, bytes: &[u8]) -> Result<(), Error> {
         let len = self.bytes.len();
         let Some(room) = self.bytes.get_mut(self.offset..self.offset + bytes.len()) else {
@@ -136,12 +136,12 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn header<H: Header>(&mut self, header: &H) -> Result<(), Error> {
         self.put(H::NAME, header.to_wire().as_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn header_if<H: Header>(&mut self, is_due: bool, header: Option<H>) -> Result<(), Error> {
         match (is_due, header) {
             (false, _) => Ok(()),

@@ -83,7 +83,7 @@ impl Headers {
     }
 
     /// Reads the headers at the start of `bytes`, and says how long they are.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &[u8]) -> Result<(Self, usize), Error> {
         let mut reader = Reader::new(bytes);
         Ok((Self::read(&mut reader)?, reader.offset))
@@ -92,14 +92,14 @@ impl Headers {
     /// Writes the headers that the opcode calls for, and says how long they are.
     ///
     /// One that it calls for and that is `None` is an error. Others are left out.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&self, buffer: &mut [u8]) -> Result<usize, Error> {
         let mut writer = Writer::new(buffer);
         self.write(&mut writer)?;
         Ok(writer.offset)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let bth: Bth = reader.header()?;
         let has = |extension| bth.opcode.extensions().contains(extension);
@@ -118,7 +118,7 @@ impl Headers {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self, writer: &mut Writer<'_>) -> Result<(), Error> {
         let has = |extension| self.bth.opcode.extensions().contains(extension);
         writer.header(&self.bth)?;

@@ -6,7 +6,7 @@ use crate::device::DeviceId;
 use crate::errno::Errno;
 use crate::time::{Duration, Instant};
 use crate::transport::cq::{Armed, Cq, Entry, Frees};
-use crate::transport::resources::{Counted, Resources, pop, reserve};
+use crate::transport::resources::{Counted, Resources};
 use crate::transport::schedule::{NEVER, Timer};
 use crate::transport::{Completion, CqId, Engine, Refusal};
 
@@ -24,7 +24,7 @@ impl Engine {
         self.verb("ibv_create_cq", |Self { resources, .. }| {
             check_size(resources, device, entries)?;
             let mut cq = Cq::new(device, entries, context);
-            reserve(&mut cq.entries, entries as usize)?;
+            cq.entries.set_depth(entries as usize)?;
             resources.count(device, Counted::Cq)?;
             Ok(resources.cqs.insert(cq))
         })
@@ -36,7 +36,7 @@ impl Engine {
             check_size(resources, device, entries)?;
             let cq = resources.cq_mut(id)?;
             Refusal::holds(entries, cq.entries.len() as u32)?;
-            reserve(&mut cq.entries, entries as usize)?;
+            cq.entries.set_depth(entries as usize)?;
             cq.capacity = entries;
             Ok(())
         })
@@ -60,11 +60,11 @@ impl Engine {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_cq(&mut self, id: CqId) -> Option<Completion> {
         let cq = self.resources.cqs.get_mut(id).filter(|cq| !cq.entries.is_empty())?;
         cq.overlooked_at = NEVER;
-        let Entry { completion, frees, .. } = pop(&mut cq.entries)?;
+        let Entry { completion, frees, .. } = cq.entries.pop()?;
         match frees {
             Frees::Sends(qp, done) => self.qps.get_mut(qp).map(|qp| qp.send_queue.reclaimed = done),
             Frees::Receive(qp) => self.qps.get_mut(qp).map(|qp| qp.receiver.queue.held -= 1),
@@ -73,6 +73,12 @@ impl Engine {
             }
         };
         Some(completion)
+    }
+
+    /// How many completions wait to be polled.
+    #[inline]
+    pub fn completions_waiting(&self, id: CqId) -> usize {
+        self.resources.cqs.get(id).map_or(0, |cq| cq.entries.len())
     }
 
     /// Whether the program may be asleep, waiting for a completion.

@@ -24,7 +24,7 @@ impl Engine {
     }
 
     /// The same, for a verb on a queue pair.
-    #[inline]
+    #[inline(always)]
     fn qp_verb<T>(
         &mut self,
         name: &str,

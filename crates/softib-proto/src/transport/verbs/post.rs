@@ -6,6 +6,7 @@ use crate::errno::Errno;
 use crate::time::Instant;
 use crate::transport::qp::Qp;
 use crate::transport::resources::Resources;
+use crate::transport::send_queue::Request;
 use crate::transport::{
     Accessor, Engine, Event, Luck, PdId, QpId, QpKind, QpState, Refusal, SendRequest, Sge, SrqId,
     Target,
@@ -13,7 +14,6 @@ use crate::transport::{
 
 impl Engine {
     /// The request leaves with the next [`transmit`](Self::transmit).
-    #[inline]
     pub fn post_send(
         &mut self,
         now: Instant,
@@ -26,7 +26,7 @@ impl Engine {
             if let Target::Datagram { ah, .. } = request.target {
                 resources.ahs[ah].pending += 1;
             }
-            qp.send_queue.push(request);
+            qp.send_queue.append(Request::new(request), request.data);
             match qp.connection.state {
                 QpState::Sqe | QpState::Error => qp.send_queue.flush(&qp.connection, resources),
                 _ => qp.schedule(resources),
@@ -47,7 +47,7 @@ impl Engine {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_recv(&mut self, qp: QpId, id: u64, sges: &[Sge]) -> Result<(), Errno> {
         self.qp_verb("ibv_post_recv", qp, |Qp { connection, receiver, .. }, resources| {
             if receiver.srq.is_some()

@@ -417,14 +417,6 @@ impl Link for Answers<'_> {
         Ok(())
     }
 
-    fn is_slow(&mut self, _: &mut Destination<'_>) -> bool {
-        false
-    }
-
-    fn is_lossy(&mut self, _: &mut Destination<'_>) -> bool {
-        false
-    }
-
     fn write(&mut self, _: Span, _: &[u8]) -> Result<(), Fault> {
         Err(Fault)
     }

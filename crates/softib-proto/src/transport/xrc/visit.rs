@@ -58,6 +58,13 @@ impl Guests {
     }
 }
 
+impl Guests {
+    #[inline]
+    pub(in crate::transport) fn are_present(&self) -> bool {
+        !self.present.is_empty()
+    }
+}
+
 impl Engine {
     /// Passes a target's asynchronous events on with `context`, until it is unwatched.
     pub fn watch_target(&mut self, target: Qpn, context: u64) {
