@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 
+use crate::topology::Rate;
+
 /// A host, by its place in the topology.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
@@ -98,6 +100,38 @@ pub struct Port {
     pub pkeys: Vec<PKey>,
     /// The IP addresses that rdma_cm finds this port by.
     pub addresses: Vec<InterfaceAddress>,
+}
+
+impl Port {
+    /// An active 4xEDR InfiniBand port without addresses, from which tests make their own.
+    pub fn active(id: PortId, guid: Guid) -> Self {
+        Self {
+            id,
+            guid,
+            link_layer: LinkLayer::InfiniBand,
+            state: PortState::Active,
+            physical_state: 5,
+            lid: Lid(0),
+            lmc: 0,
+            sm_lid: Lid(1),
+            sm_service_level: 0,
+            subnet_timeout: 18,
+            capabilities: 0,
+            max_mtu: Mtu::B4096,
+            active_mtu: Mtu::B4096,
+            active_width: Rate::default().width_code(),
+            active_speed: Rate::default().verbs_speed_code(),
+            bad_pkey_count: 0,
+            bad_qkey_count: 0,
+            gids: Vec::new(),
+            pkeys: vec![PKey::DEFAULT],
+            addresses: Vec::new(),
+        }
+    }
+
+    pub fn rate(&self) -> Rate {
+        Rate::of_verbs_codes(self.active_width, self.active_speed)
+    }
 }
 
 /// An IP address with its subnet and the network interface that holds it.

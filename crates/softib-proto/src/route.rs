@@ -1,8 +1,12 @@
 //! Where packets go: as a program asks for it, and as the wire carries it.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
-use softib_wire::packet::Headers;
+use softib_wire::packet::{Grh, Headers, Ipv4};
 use softib_wire::{Gid, Lid};
+
+use crate::device::LinkLayer;
 
 /// What an address handle holds. The source is named by its place in the port's tables.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,6 +48,32 @@ pub struct GlobalRoute {
     pub traffic_class: u8,
 }
 
+impl GlobalRoute {
+    /// Reads what a receive buffer holds in front of a datagram.
+    ///
+    /// RoCEv2 over IPv4 leaves the first 20 bytes undefined and puts its IP header in the rest.
+    pub fn of_datagram(area: &[u8; Grh::LEN], link_layer: LinkLayer) -> Self {
+        let half = &area[Grh::LEN - Ipv4::LEN..];
+        let is_sound =
+            |ip: &Ipv4| link_layer == LinkLayer::Roce && ip.with_checksum().to_bytes() == half;
+        if let Some(ip) = Ipv4::parse(half).ok().filter(is_sound) {
+            let [sgid, dgid] =
+                [ip.source, ip.destination].map(|address| IpAddr::V4(address).into());
+            let (hop_limit, traffic_class) = (ip.time_to_live, ip.type_of_service);
+            return Self { sgid, dgid, flow_label: 0, hop_limit, traffic_class };
+        }
+        let Grh { sgid, dgid, flow_label, hop_limit, traffic_class, .. } =
+            Grh::parse(area).unwrap_or_default();
+        Self { sgid, dgid, flow_label, hop_limit, traffic_class }
+    }
+
+    /// What an address handle needs to answer it, given the index of the GID that it was sent to.
+    pub fn way_back(&self, sgid_index: u8) -> GlobalVector {
+        let Self { sgid, flow_label, hop_limit, traffic_class, .. } = *self;
+        GlobalVector { dgid: sgid, sgid_index, flow_label, hop_limit, traffic_class }
+    }
+}
+
 impl Route {
     /// The route of an answer.
     #[must_use]
@@ -67,4 +97,25 @@ pub struct Frame {
     pub route: Route,
     pub headers: Headers,
     pub payload: Vec<u8>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ipv4_header_is_found_behind_twenty_undefined_bytes() {
+        let mut area = [0x66; 40];
+        area[20..].copy_from_slice(&[
+            0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 0x40, 0x11, 0xb8, 0x61, 192, 168, 0, 1, 192, 168, 0,
+            199,
+        ]);
+        let route = GlobalRoute::of_datagram(&area, LinkLayer::Roce);
+        assert_eq!(route.way_back(0).dgid.to_ip().to_string(), "192.168.0.1");
+        assert_eq!(
+            (route.dgid.to_ip().to_string().as_str(), route.hop_limit),
+            ("192.168.0.199", 64)
+        );
+        assert_eq!(GlobalRoute::of_datagram(&area, LinkLayer::InfiniBand).traffic_class, 0x66);
+    }
 }

@@ -1,12 +1,10 @@
 //! Where a datagram goes.
 
-use std::net::IpAddr;
-
-use softib_proto::device::{LinkLayer, Port};
-use softib_proto::route::{AddressVector, GlobalVector};
+use softib_proto::device::Port;
+use softib_proto::route::{AddressVector, GlobalRoute, GlobalVector};
 use softib_proto::transport::{Completion, CompletionFlags};
 use softib_wire::adapter::{EhcaGrh, EhcaGrhLayout, EhcaUdAv};
-use softib_wire::packet::{Grh, Ipv4};
+use softib_wire::packet::Grh;
 use softib_wire::{Gid, QKey, Qpn};
 
 use crate::{Error, Node, Path, Result};
@@ -78,7 +76,7 @@ impl Peer {
         let grh = Grh { flow_label, hop_limit, traffic_class, ..Grh::new(sgid, dgid) };
         // The adapter has no codes for today's rates, and needs none for a path as fast as its link.
         let is_slower = softib_proto::topology::rate_of_code(static_rate)
-            .is_some_and(|rate| rate < link_units(&own) * UNIT_MEGABITS);
+            .is_some_and(|rate| rate < own.rate().megabits());
         let delay =
             EhcaUdAv::delay_for_rate(if is_slower { static_rate } else { 0 }, link_units(&own));
         Ok(EhcaUdAv {
@@ -94,17 +92,13 @@ impl Peer {
 
     /// The way back to the sender of a datagram, whose first 40 bytes are `area`.
     pub(crate) fn sender(port: &Port, completion: &Completion, area: &[u8], qkey: QKey) -> Self {
-        let header = completion
-            .flags
-            .contains(CompletionFlags::GRH)
-            .then(|| routing_header(port, area))
-            .flatten();
-        let global = header.map(|Grh { sgid, dgid, flow_label, traffic_class, .. }| GlobalVector {
-            dgid: sgid,
-            sgid_index: gid_index(port, dgid).unwrap_or(0),
-            flow_label,
-            hop_limit: u8::MAX,
-            traffic_class,
+        let area = area.first_chunk().filter(|_| completion.flags.contains(CompletionFlags::GRH));
+        let global = area.map(|area| {
+            let route = GlobalRoute::of_datagram(area, port.link_layer);
+            GlobalVector {
+                hop_limit: u8::MAX,
+                ..route.way_back(gid_index(port, route.dgid).unwrap_or(0))
+            }
         });
         let address = AddressVector {
             port: port.id.number,
@@ -122,28 +116,9 @@ const UNIT_MEGABITS: u32 = 2500;
 
 /// The port's rate in multiples of 2.5 Gb/s.
 fn link_units(port: &Port) -> u32 {
-    const LANES: [u32; 5] = [1, 4, 8, 12, 2];
-    const UNITS_PER_LANE: [u32; 8] = [1, 2, 4, 4, 6, 10, 20, 40];
-    let by_bit =
-        |table: &[u32], bits: u8| table.get(bits.trailing_zeros() as usize).copied().unwrap_or(1);
-    by_bit(&LANES, port.active_width) * by_bit(&UNITS_PER_LANE, port.active_speed)
+    port.rate().megabits().div_ceil(UNIT_MEGABITS)
 }
 
 fn gid_index(port: &Port, gid: Gid) -> Option<u8> {
     port.gids.iter().position(|own| *own == gid && gid != Gid::ZERO)?.try_into().ok()
-}
-
-/// RoCEv2 over IPv4 puts its header in the second half of the area, and leaves the first undefined.
-fn routing_header(port: &Port, area: &[u8]) -> Option<Grh> {
-    let gid = |address| Gid::from(IpAddr::V4(address));
-    let ipv4 = area.get(Grh::LEN - Ipv4::LEN..).and_then(|half| Ipv4::parse(half).ok());
-    match ipv4.filter(|ipv4| {
-        port.link_layer == LinkLayer::Roce && port.gids.contains(&gid(ipv4.destination))
-    }) {
-        Some(ipv4) => Some(Grh {
-            traffic_class: ipv4.type_of_service,
-            ..Grh::new(gid(ipv4.source), gid(ipv4.destination))
-        }),
-        None => Grh::parse(area).ok(),
-    }
 }

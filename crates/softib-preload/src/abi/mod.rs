@@ -55,7 +55,7 @@ macro_rules! c_structs {
             impl Default for $name {
                 #[inline]
                 fn default() -> Self {
-                    // SAFETY: the fields are integers and raw pointers, for which zero is valid.
+                    // SAFETY: the fields are integers, raw pointers and libc's locks, for all of which zero is valid.
                     unsafe { std::mem::zeroed() }
                 }
             }

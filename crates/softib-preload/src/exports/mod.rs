@@ -18,6 +18,7 @@ use crate::abi::kernel::*;
 use crate::abi::*;
 use crate::guard::{Code, Count, MinusOne, Nothing, Number, Pointer, Rereg, Result, refusal};
 use crate::verbs::address::{Ah, GrhBytes};
+use crate::verbs::buffer::Buffer;
 use crate::verbs::context::Open;
 use crate::verbs::cq::Cq;
 use crate::verbs::device::Device;
@@ -25,7 +26,7 @@ use crate::verbs::device_memory::Dm;
 use crate::verbs::domain::{Pd, Td};
 use crate::verbs::events::Channel;
 use crate::verbs::qp::Qp;
-use crate::verbs::region::{Buffer, Mr};
+use crate::verbs::region::Mr;
 use crate::verbs::srq::Srq;
 use crate::verbs::window::Mw;
 use crate::verbs::*;
@@ -50,10 +51,10 @@ exports! {
         symbol control ibv_open_device(device: &Device) -> Pointer<ibv_context> = context::open;
         /// Destroys what the context still owns.
         symbol control ibv_close_device(context: Open) -> MinusOne = context::close;
-        symbol control ibv_query_device(context: Open, attr: &mut ibv_device_attr) -> Code = context::query;
-        inline control ibv_query_device_ex(context: Open, input: Option<&u32>, attr: NonNull<ibv_device_attr_ex>, size: usize) -> Code = context::query_ex;
+        symbol control ibv_query_device(context: Open, attr: &mut ibv_device_attr) -> Code = capabilities::query;
+        inline control ibv_query_device_ex(context: Open, input: Option<&u32>, attr: NonNull<ibv_device_attr_ex>, size: usize) -> Code = capabilities::query_ex;
         /// The clock counts nanoseconds.
-        inline control ibv_query_rt_values_ex(context: Open, values: &mut ibv_values_ex) -> Code = context::query_clock;
+        inline control ibv_query_rt_values_ex(context: Open, values: &mut ibv_values_ex) -> Code = capabilities::query_clock;
         symbol waiting ibv_get_async_event(context: Open, event: &mut ibv_async_event) -> MinusOne = events::get_async;
         symbol control ibv_ack_async_event(event: &ibv_async_event) -> Nothing = events::acknowledge_async;
     }
@@ -89,9 +90,9 @@ exports! {
         symbol control ibv_dereg_mr(mr: Owned<Mr>) -> Code = region::deregister;
         /// Checks keys, ranges and rights. Pages come in when they are first copied.
         inline control ibv_advise_mr(pd: &Pd, advice: u32, flags: u32, list: *const Sge, count: u32) -> Code = region::advise;
-        symbol control ibv_alloc_buf(pd: &Pd, size: usize, buf: &mut *const Buffer) -> Pointer<u8> = region::alloc_buffer;
-        symbol control ibv_reg_buf_mr(pd: &Pd, buf: &Buffer, address: usize, length: usize, access: u32) -> Pointer<Mr> = region::register_buffer;
-        symbol control ibv_free_buf(buf: Owned<Buffer>) -> Nothing = region::free_buffer;
+        symbol control ibv_alloc_buf(pd: &Pd, size: usize, buf: &mut *const Buffer) -> Pointer<u8> = buffer::alloc;
+        symbol control ibv_reg_buf_mr(pd: &Pd, buf: &Buffer, address: usize, length: usize, access: u32) -> Pointer<Mr> = buffer::register;
+        symbol control ibv_free_buf(buf: Owned<Buffer>) -> Nothing = buffer::free;
         /// Types 1 and 2B.
         inline control ibv_alloc_mw(pd: &Pd, kind: u32) -> Pointer<Mw> = window::alloc;
         inline control ibv_bind_mw(qp: &Qp, mw: &Mw, mw_bind: &ibv_mw_bind) -> Code = window::bind;

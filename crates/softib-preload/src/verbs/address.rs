@@ -1,9 +1,6 @@
 //! Address handles.
 
-use std::net::{IpAddr, Ipv4Addr};
-
-use softib_proto::device::LinkLayer;
-use softib_proto::route::{AddressVector, GlobalVector};
+use softib_proto::route::{AddressVector, GlobalRoute, GlobalVector};
 use softib_proto::transport::{AhId, CompletionFlags};
 use softib_wire::{Gid, Lid};
 
@@ -62,27 +59,6 @@ pub fn destroy(ah: Owned<Ah>) -> Result<()> {
     ah.destroy(resource, |_| ())
 }
 
-/// The way back to a datagram's sender, and the GID that it was sent to.
-///
-/// RoCEv2 over IPv4 leaves the first 20 bytes undefined and puts its IP header in the rest.
-fn way_back(bytes: &GrhBytes, link_layer: LinkLayer) -> (GlobalVector, Gid) {
-    let word = |at: usize| u32::from_be_bytes(std::array::from_fn(|index| bytes[at + index]));
-    let checksum = (20..40).step_by(4).map(|at| u64::from(word(at))).sum::<u64>() % 0xffff;
-    if link_layer == LinkLayer::Roce && bytes[20] == 0x45 && checksum == 0 {
-        let gid = |at| Gid::from(IpAddr::from(Ipv4Addr::from_bits(word(at))));
-        let (traffic_class, hop_limit) = (bytes[21], bytes[28]);
-        (GlobalVector { dgid: gid(32), traffic_class, hop_limit, ..Default::default() }, gid(36))
-    } else {
-        let gid = |at: usize| Gid(std::array::from_fn(|index| bytes[at + index]));
-        let (traffic_class, flow_label) = ((word(0) >> 20) as u8, word(0) & 0xf_ffff);
-        let hop_limit = bytes[7];
-        (
-            GlobalVector { dgid: gid(8), sgid_index: 0, flow_label, hop_limit, traffic_class },
-            gid(24),
-        )
-    }
-}
-
 pub fn init_from_completion(
     context: Open,
     number: u8,
@@ -95,12 +71,13 @@ pub fn init_from_completion(
         let grh =
             grh.ok_or_else(|| refusal!(EINVAL, "the completion has a GRH, but grh is null"))?;
         port::describe(context, number, |_, port| {
-            let (back, ours) = way_back(grh, port.link_layer);
+            let route = GlobalRoute::of_datagram(grh, port.link_layer);
+            let ours = route.dgid;
             let index = port.gids.iter().position(|gid| *gid == ours);
             let index = index.ok_or_else(|| {
                 refusal!(EINVAL, "the datagram went to {ours}, which is no GID of port {number}")
             })?;
-            Ok(GlobalVector { sgid_index: index as u8, ..back })
+            Ok(route.way_back(index as u8))
         })
     });
     *result = to_c(&AddressVector {
@@ -123,22 +100,4 @@ pub fn create_from_completion(
     let mut attributes = ibv_ah_attr::default();
     init_from_completion(Open::of(pd.c.context), port, completion, grh, &mut attributes)?;
     create(pd, &attributes)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_ipv4_header_is_found_behind_twenty_undefined_bytes() {
-        let mut bytes = [0x66; 40];
-        bytes[20..].copy_from_slice(&[
-            0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 0x40, 0x11, 0xb8, 0x61, 192, 168, 0, 1, 192, 168, 0,
-            199,
-        ]);
-        let (back, ours) = way_back(&bytes, LinkLayer::Roce);
-        assert_eq!(back.dgid.to_ip().to_string(), "192.168.0.1");
-        assert_eq!((ours.to_ip().to_string().as_str(), back.hop_limit), ("192.168.0.199", 64));
-        assert_eq!(way_back(&bytes, LinkLayer::InfiniBand).0.traffic_class, 0x66);
-    }
 }

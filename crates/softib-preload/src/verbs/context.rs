@@ -1,4 +1,4 @@
-//! Open devices and what they report.
+//! Open devices.
 
 use std::ffi::c_int;
 use std::mem::offset_of;
@@ -6,13 +6,13 @@ use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use softib_proto::device::{self, DeviceId, LOCAL_CA_ACK_DELAY};
+use softib_proto::device::{self, DeviceId};
 use softib_proto::errno::Errno;
 
 use super::device::Device;
 use super::events::Queue;
-use super::{fill, lock, only_known, resource};
-use crate::abi::*;
+use super::{lock, resource};
+use crate::abi::{ibv_context, verbs_context};
 use crate::exports;
 use crate::guard::{Argument, Result, refusal, require};
 use crate::process::{self, Process};
@@ -70,9 +70,9 @@ impl std::ops::Deref for Open {
 }
 
 impl Open {
-    /// The context that one of our objects names.
+    /// The context that one of our objects names. `field` is never a pointer that C passed by itself.
     pub fn of(field: *const ibv_context) -> Self {
-        // SAFETY: we set that field to a context of ours.
+        // SAFETY: we set that field to a context of ours, which C keeps open while it uses the object.
         unsafe { Self::from_raw(field) }.expect("an object has a context")
     }
 
@@ -132,7 +132,8 @@ pub fn open(device: &Device) -> Result<*const ibv_context> {
     verbs.context.abi_compat = usize::MAX;
     let context = Context { verbs, device: found.id, binding: AtomicPtr::default() };
     let context = Open(NonNull::from(Box::leak(Box::new(context))));
-    // SAFETY: C has not seen the context, and nothing else refers to this field.
+    // SAFETY: C has not seen the context. If binding it fails, it is in no list either, so the box is ours
+    // to free. Event delivery reads only `device` and `binding`, never the field that is written here.
     unsafe {
         context.process().inspect_err(|_| drop(Box::from_raw(context.0.as_ptr())))?;
         // There is no command file, but programs expect a descriptor that they can `dup`.
@@ -152,136 +153,6 @@ pub fn close(context: Open) -> Result<()> {
     unsafe {
         let context = Box::from_raw(context.0.as_ptr());
         drop(Box::from_raw(context.binding.into_inner()));
-    }
-    Ok(())
-}
-
-/// `ibv_device_cap_flags`.
-mod capability {
-    const BAD_PKEY_CNTR: u32 = 1 << 1;
-    const BAD_QKEY_CNTR: u32 = 1 << 2;
-    const AUTO_PATH_MIG: u32 = 1 << 4;
-    const UD_AV_PORT_ENFORCE: u32 = 1 << 6;
-    const CURR_QP_STATE_MOD: u32 = 1 << 7;
-    const PORT_ACTIVE_EVENT: u32 = 1 << 10;
-    const SYS_IMAGE_GUID: u32 = 1 << 11;
-    const RC_RNR_NAK_GEN: u32 = 1 << 12;
-    const SRQ_RESIZE: u32 = 1 << 13;
-    const MEM_WINDOW: u32 = 1 << 17;
-    const XRC: u32 = 1 << 20;
-    const MEM_MGT_EXTENSIONS: u32 = 1 << 21;
-    const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
-
-    pub const OURS: u32 = BAD_PKEY_CNTR
-        | BAD_QKEY_CNTR
-        | AUTO_PATH_MIG
-        | UD_AV_PORT_ENFORCE
-        | CURR_QP_STATE_MOD
-        | PORT_ACTIVE_EVENT
-        | SYS_IMAGE_GUID
-        | RC_RNR_NAK_GEN
-        | SRQ_RESIZE
-        | XRC
-        | MEM_WINDOW
-        | MEM_MGT_EXTENSIONS
-        | MEM_WINDOW_TYPE_2B;
-}
-
-fn attributes(device: &device::Device) -> ibv_device_attr {
-    const IBV_ATOMIC_GLOB: u32 = 2;
-    let limits = &device.limits;
-    let int = |limit: u32| c_int::try_from(limit).unwrap_or(c_int::MAX);
-    ibv_device_attr {
-        fw_ver: c_text(softib_host::sysfs::FIRMWARE_VERSION),
-        node_guid: device.node_guid.0.to_be(),
-        sys_image_guid: device.system_image_guid.0.to_be(),
-        max_mr_size: limits.max_mr_size,
-        page_size_cap: !(rustix::param::page_size() as u64 - 1),
-        vendor_id: device.vendor_id,
-        vendor_part_id: device.part_id.into(),
-        max_qp: int(limits.max_qp),
-        max_qp_wr: int(limits.max_qp_wr),
-        device_cap_flags: capability::OURS,
-        max_sge: int(limits.max_sge),
-        max_sge_rd: int(limits.max_sge),
-        max_cq: int(limits.max_cq),
-        max_cqe: int(limits.max_cqe),
-        max_mr: int(limits.max_mr),
-        max_pd: int(limits.max_pd),
-        max_qp_rd_atom: limits.max_qp_rd_atom.into(),
-        max_res_rd_atom: int(limits.max_qp.saturating_mul(limits.max_qp_rd_atom.into())),
-        max_qp_init_rd_atom: limits.max_qp_init_rd_atom.into(),
-        atomic_cap: IBV_ATOMIC_GLOB,
-        max_mw: int(limits.max_mw),
-        max_mcast_grp: int(limits.max_mcast_grp),
-        max_mcast_qp_attach: int(limits.max_mcast_qp_attach),
-        max_total_mcast_qp_attach: int(limits
-            .max_mcast_grp
-            .saturating_mul(limits.max_mcast_qp_attach)),
-        max_ah: int(limits.max_ah),
-        max_srq: int(limits.max_srq),
-        max_srq_wr: int(limits.max_srq_wr),
-        max_srq_sge: int(limits.max_srq_sge),
-        max_pkeys: device.ports.iter().map(|port| port.pkeys.len() as u16).max().unwrap_or(0),
-        local_ca_ack_delay: LOCAL_CA_ACK_DELAY,
-        phys_port_cnt: device.ports.len() as u8,
-        ..Default::default()
-    }
-}
-
-fn extended_attributes(device: &device::Device) -> ibv_device_attr_ex {
-    const ODP_EXPLICIT_AND_IMPLICIT: u64 = 0b11;
-    const SEND_AND_RECEIVE: u32 = 1 | 1 << 1 | 1 << 5;
-    const WRITE: u32 = 1 << 2;
-    const EVERY_OPERATION: u32 = 0xff;
-    // The kernel's numbering, which programs get unchanged.
-    const FLUSH_GLOBAL: u64 = 1 << 38;
-    const ATOMIC_WRITE: u64 = 1 << 40;
-    const KILOHERTZ_FOR_NANOSECONDS: u64 = 1_000_000;
-    ibv_device_attr_ex {
-        orig_attr: attributes(device),
-        odp_caps: ibv_odp_caps {
-            general_caps: ODP_EXPLICIT_AND_IMPLICIT,
-            per_transport_caps: [EVERY_OPERATION, SEND_AND_RECEIVE | WRITE, SEND_AND_RECEIVE],
-        },
-        xrc_odp_caps: EVERY_OPERATION,
-        completion_timestamp_mask: u64::MAX,
-        hca_core_clock: KILOHERTZ_FOR_NANOSECONDS,
-        device_cap_flags_ex: u64::from(capability::OURS) | FLUSH_GLOBAL | ATOMIC_WRITE,
-        max_dm_size: device.limits.max_dm_size,
-        phys_port_cnt_ex: device.ports.len() as u32,
-        ..Default::default()
-    }
-}
-
-pub fn query(context: Open, result: &mut ibv_device_attr) -> Result<()> {
-    *result = context.describe(attributes)?;
-    Ok(())
-}
-
-/// # Safety
-/// `result` has room for `size` bytes.
-pub unsafe fn query_ex(
-    context: Open,
-    comp_mask: Option<&u32>,
-    result: NonNull<ibv_device_attr_ex>,
-    size: usize,
-) -> Result<()> {
-    only_known("comp_mask", comp_mask.copied().unwrap_or(0), 0)?;
-    require!(size >= size_of::<ibv_device_attr>(), EINVAL, "attr holds only {size} bytes");
-    let attributes = context.describe(extended_attributes)?;
-    // SAFETY: the caller's promise.
-    unsafe { fill(result, size, &attributes) };
-    Ok(())
-}
-
-/// Reads the clock of completion timestamps. As on hardware, `tv_nsec` holds all the ticks.
-pub fn query_clock(context: Open, values: &mut ibv_values_ex) -> Result<()> {
-    const IBV_VALUES_MASK_RAW_CLOCK: u64 = 1;
-    only_known("comp_mask", values.comp_mask, IBV_VALUES_MASK_RAW_CLOCK)?;
-    if values.comp_mask != 0 {
-        let now = context.process()?.adapter.with(|_, now| now);
-        values.raw_clock = libc::timespec { tv_sec: 0, tv_nsec: now.0.cast_signed() };
     }
     Ok(())
 }

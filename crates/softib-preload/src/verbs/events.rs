@@ -157,7 +157,8 @@ pub fn deliver(notification: Notification) {
             });
         });
     };
-    // SAFETY: as above.
+    // SAFETY: the engine names only objects that it still has, and we free them after that. Each was given
+    // its own address as its context, so the element says its type.
     unsafe {
         match element {
             Element::Device => to_all(0),

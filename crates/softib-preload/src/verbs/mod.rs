@@ -2,6 +2,8 @@
 
 pub mod address;
 pub mod batch;
+pub mod buffer;
+pub mod capabilities;
 pub mod context;
 pub mod cq;
 pub mod cq_ex;

@@ -82,12 +82,7 @@ pub unsafe fn query(context: Open, number: u8, result: NonNull<ibv_port_attr>) -
 
 /// The port's speed, in units of 100 Mb/s.
 pub fn query_speed(context: Open, number: u32, speed: &mut u64) -> Result<()> {
-    *speed = describe(context, number, |_, port| {
-        let by_bit = |code: u8, values: &[u64]| values.get(code.trailing_zeros() as usize).copied();
-        let lanes = by_bit(port.active_width, &[1, 4, 8, 12, 2]);
-        let lane = by_bit(port.active_speed, &[25, 50, 100, 100, 140, 250, 500, 1000]);
-        Ok(lanes.unwrap_or(0) * lane.unwrap_or(0))
-    })?;
+    *speed = describe(context, number, |_, port| Ok(u64::from(port.rate().megabits() / 100)))?;
     Ok(())
 }
 

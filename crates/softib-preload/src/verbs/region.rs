@@ -1,5 +1,6 @@
 //! Memory regions.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use softib_os::Region;
@@ -18,8 +19,24 @@ pub type Mr = Object<ibv_mr, MrState>;
 
 pub struct MrState {
     pub id: MrId,
+    extent: Cell<Extent>,
     /// The device memory that it lies in, if it does.
     device_memory: Option<Users>,
+}
+
+/// The addresses that were registered. `ibv_mr` has them too, but there the program can overwrite them.
+#[derive(Clone, Copy)]
+struct Extent {
+    address: usize,
+    length: usize,
+    is_pinned: bool,
+}
+
+impl Extent {
+    /// The addresses whose unmapping the adapter must hear of.
+    fn watched(self) -> Range<usize> {
+        if self.is_pinned { self.address..self.address + self.length } else { 0..0 }
+    }
 }
 
 fn is_writable(access: Access) -> bool {
@@ -38,7 +55,8 @@ fn program_memory(address: usize, length: usize, iova: u64, access: Access) -> R
     require!(length > 0 || !address.is_multiple_of(page), EINVAL, "the range holds no page");
     let writable = is_writable(access);
     let make = if access.contains(Access::ON_DEMAND) { Region::on_demand } else { Region::pinned };
-    // SAFETY: the bytes are the C program's, and the hooks announce their unmapping.
+    // SAFETY: the bytes are the C program's, and the hooks announce their unmapping. They do not see
+    // libc's own `free` unmap a block: docs/architecture.md tells programs not to free what is registered.
     unsafe { make(address, length, writable) }.map_err(|error| {
         let needed = if writable { "mapped and writable" } else { "mapped" };
         let reason = format_args!("the {length} bytes at {address:#x} are not all {needed}");
@@ -54,12 +72,6 @@ fn with_memory<T>(
 ) -> Result<T> {
     let memory = process.adapter.add_memory(region);
     Ok(use_it(memory).inspect_err(|_| process.adapter.remove_memory(memory))?)
-}
-
-/// The addresses whose unmapping the adapter must hear of.
-fn pinned(mr: &ibv_mr, access: Access) -> Range<usize> {
-    let start = mr.addr.get();
-    if access.contains(Access::ON_DEMAND) { 0..0 } else { start..start + mr.length.get() }
 }
 
 /// Where a new region lies in its memory, and what it shows to C.
@@ -87,8 +99,11 @@ pub fn create(pd: &Pd, region: Region, at: Placement, access: Access) -> Result<
         lkey: key.0.into(),
         rkey: key.0.into(),
     };
-    pd.process.registered.insert(&pinned(&c, access));
-    Ok(Mr::create(pd.process, c, MrState { id, device_memory: at.device_memory }))
+    let Placement { address, length, device_memory, .. } = at;
+    let is_pinned = device_memory.is_none() && !access.contains(Access::ON_DEMAND);
+    let extent = Extent { address, length, is_pinned };
+    pd.process.registered.insert(&extent.watched());
+    Ok(Mr::create(pd.process, c, MrState { id, extent: extent.into(), device_memory }))
 }
 
 pub fn register_at(
@@ -131,11 +146,8 @@ pub fn release(process: &Process, id: MrId) -> Result<()> {
 }
 
 pub fn deregister(mr: Owned<Mr>) -> Result<()> {
-    let access = mr.adapter().and_then(|_| registration(mr.process, mr.id)).map(|it| it.1.access);
     let resource = Resource::Region(mr.id);
-    mr.destroy(resource, |mr| {
-        access.into_iter().for_each(|it| mr.process.registered.remove(&pinned(&mr.c, it)));
-    })
+    mr.destroy(resource, |mr| mr.process.registered.remove(&mr.extent.get().watched()))
 }
 
 /// # Safety
@@ -161,26 +173,27 @@ pub unsafe fn reregister(
     let pd = unsafe { Pd::from_c("pd", pd) }?;
     super::context::Open::of(mr.c.context).require_owner("pd", pd.c.context)?;
     let (_, old) = registration(mr.process, mr.id)?;
+    let before = mr.extent.get();
     let access = if flags & ACCESS != 0 { Access::from_bits_retain(access) } else { old.access };
     let (address, length, iova) = if flags & TRANSLATION != 0 {
         require!(address != 0 && length != 0, EINVAL, "the new range is null or empty");
         (address, length, address as u64)
     } else if old.access.contains(Access::ZERO_BASED) {
-        (mr.c.addr.get(), mr.c.length.get(), mr.c.addr.get() as u64)
+        (before.address, before.length, before.address as u64)
     } else {
-        (mr.c.addr.get(), mr.c.length.get(), old.iova)
+        (before.address, before.length, old.iova)
     };
     with_memory(mr.process, program_memory(address, length, iova, access)?, |memory| {
         let new = Registration { memory, offset: 0, iova, length: length as u64, access };
         adapter.with(|engine, _| engine.reregister(mr.id, pd.id, new))
     })?;
     adapter.remove_memory(old.memory);
-    let before = pinned(&mr.c, old.access);
+    mr.extent.set(Extent { address, length, is_pinned: !access.contains(Access::ON_DEMAND) });
     mr.c.pd.set(&pd.c);
     mr.c.addr.set(address);
     mr.c.length.set(length);
-    mr.process.registered.insert(&pinned(&mr.c, access));
-    mr.process.registered.remove(&before);
+    mr.process.registered.insert(&mr.extent.get().watched());
+    mr.process.registered.remove(&before.watched());
     Ok(())
 }
 
@@ -205,35 +218,4 @@ pub unsafe fn advise(pd: &Pd, advice: u32, flags: u32, list: *const Sge, count: 
         }
     }
     Ok(())
-}
-
-/// What `ibv_alloc_buf` hands out as a `struct ibv_buf`.
-pub struct Buffer(Region);
-
-pub fn alloc_buffer(pd: &Pd, size: usize, buffer: &mut *const Buffer) -> Result<*const u8> {
-    pd.adapter()?;
-    require!(size > 0, EINVAL, "size is zero");
-    let region = Region::allocate(size)?;
-    let start = std::ptr::with_exposed_provenance(region.address());
-    *buffer = Box::into_raw(Box::new(Buffer(region)));
-    Ok(start)
-}
-
-pub fn free_buffer(buffer: Owned<Buffer>) -> Result<()> {
-    let (address, length) = (buffer.0.address(), buffer.0.len());
-    crate::process::memory_changing(address, length, softib_os::MemoryChange::Unmapped);
-    buffer.free();
-    Ok(())
-}
-
-pub fn register_buffer(
-    pd: &Pd,
-    Buffer(whole): &Buffer,
-    address: usize,
-    length: usize,
-    access: u32,
-) -> Result<*const Mr> {
-    let end = address.checked_sub(whole.address()).and_then(|offset| offset.checked_add(length));
-    require!(end.is_some_and(|end| end <= whole.len()), EINVAL, "the range is outside the buffer");
-    register(pd, address, length, access)
 }

@@ -22,8 +22,6 @@ pub enum Request {
     /// Says goodbye to the peer as the ID's state demands.
     Destroy(Handle),
     Call(Handle, Call),
-    /// Moves an ID, with what it has not been told yet, from another file to this one.
-    Adopt(Handle),
     /// Answered by [`Reply::Summary`], which has a listener's assigned service ID.
     Describe(Handle),
     /// Answered by [`Reply::QpAttributes`].

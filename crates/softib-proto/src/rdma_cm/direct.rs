@@ -60,7 +60,6 @@ impl NodeCm {
                 self.manager_for(file, handle)?;
                 self.destroy_direct(file, handle);
             }
-            Request::Adopt(handle) => self.adopt(file, handle)?,
             Request::FindPath { port, sgid, dgid, pkey, context } => {
                 self.port(port).ok_or(Errno::ENODEV)?;
                 let query = PathQuery { sgid, dgid, pkey, service_id: ServiceId(0) };
@@ -97,19 +96,6 @@ impl NodeCm {
                 new_id(&unread).into_iter().for_each(|new| self.destroy_direct(file, new));
             }
         }
-    }
-
-    fn adopt(&mut self, to: FileId, handle: Handle) -> Result<(), Errno> {
-        let Some(&User::File(from)) = self.users.get(&handle) else { return Err(Errno::ENOENT) };
-        self.users.insert(handle, User::File(to));
-        self.direct_ids.remove(&(from, handle));
-        self.direct_ids.insert((to, handle));
-        for unread in self.direct_replies.withdraw(from, Some(handle)) {
-            let new = new_id(&unread);
-            self.direct_replies.push(to, Some(handle), unread);
-            new.map(|new| self.adopt(to, new));
-        }
-        Ok(())
     }
 
     pub(super) fn close_direct(&mut self, file: FileId) {

@@ -194,7 +194,8 @@ impl Subnet {
         self.settle();
         let Self { network, manager: Some(manager), services, .. } = self else { return };
         let response = Administrator { now, seat, network, manager, services }.answer(request);
-        // This fails only for a repeated request whose first answer is still on its way.
+        // This fails for a repeated request whose first answer is still on its way, or when too many are. The
+        // asker then tries again.
         let _ = self.transactions.send(now, agent, response, Patience::default());
     }
 }

@@ -168,11 +168,6 @@ impl Topology {
         if netfile::is_netfile(text) { netfile::parse(text) } else { toml::parse(text) }
     }
 
-    /// Gives every adapter these limits.
-    pub fn set_limits(&mut self, limits: Limits) {
-        self.devices.iter_mut().for_each(|device| device.limits = limits);
-    }
-
     /// Gives every port this MTU.
     pub fn set_mtu(&mut self, mtu: Mtu) {
         self.devices

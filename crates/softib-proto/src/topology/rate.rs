@@ -77,6 +77,11 @@ impl Rate {
         Self { lanes: lanes.max().unwrap_or(1), speed: speeds.max().unwrap_or(Speed::Sdr) }
     }
 
+    /// The inverse of [`Self::width_code`] and [`Self::verbs_speed_code`].
+    pub fn of_verbs_codes(width: u8, speed: u8) -> Self {
+        Self::best(width, speed, speed >> 4)
+    }
+
     /// The mask of the widths that a port of this rate can run at. 2x came with HDR.
     pub fn supported_widths(self) -> u8 {
         let is_supported = |&lanes: &u8| {
@@ -139,6 +144,12 @@ impl FromStr for Rate {
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}", self.lanes, SPEED_NAMES[self.speed as usize].0)
+        write!(f, "{}x{}", self.lanes, self.speed)
+    }
+}
+
+impl fmt::Display for Speed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(SPEED_NAMES[*self as usize].0)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use softib_proto::device::{Device, DeviceId, Limits, LinkLayer, Port, PortId, PortState};
+use softib_proto::device::{Device, DeviceId, Limits, LinkLayer, Port, PortId};
 use softib_proto::errno::Errno;
 use softib_proto::route::{AddressVector, GlobalVector, Route};
 use softib_proto::time::Instant;
@@ -191,30 +191,15 @@ pub fn device(host: u8, setup: &Setup) -> Device {
     let id = DeviceId(host.into());
     let is_roce = setup.link_layer == LinkLayer::Roce;
     let port = |number: u8| Port {
-        id: PortId { device: id, number },
-        guid: Guid(lid(host, number).0.into()),
         link_layer: setup.link_layer,
-        state: PortState::Active,
-        physical_state: 5,
         lid: if is_roce { Lid(0) } else { lid(host, number) },
-        lmc: 0,
-        sm_lid: Lid(1),
-        sm_service_level: 0,
-        subnet_timeout: 18,
-        capabilities: 0,
-        max_mtu: Mtu::B4096,
-        active_mtu: Mtu::B4096,
-        active_width: 2,
-        active_speed: 1,
-        bad_pkey_count: 0,
-        bad_qkey_count: 0,
         gids: vec![
             gid(&format!("fe80::{host}:{number}")),
             gid(&format!("10.0.{number}.{host}")),
             Gid::ZERO,
         ],
         pkeys: vec![PKey::DEFAULT, PKey(0x8001)],
-        addresses: Vec::new(),
+        ..Port::active(PortId { device: id, number }, Guid(lid(host, number).0.into()))
     };
     Device {
         id,

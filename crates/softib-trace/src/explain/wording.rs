@@ -36,7 +36,8 @@ pub(super) fn describe(trouble: &Trouble, connection: Option<&Connection>) -> Wo
             service: asked.unwrap_or("a service that the capture does not show".into()),
         }
     });
-    let (mut message, advice) = of_handshake(trouble, &names)
+    let (mut message, advice) = of_refusal(trouble, &names)
+        .or_else(|| of_slow_handshake(trouble, &names))
         .or_else(|| of_nak(trouble, &names))
         .or_else(|| of_resend(trouble, &names))
         .unwrap_or_else(|| of_damage(trouble));
@@ -52,11 +53,10 @@ fn times(count: u64) -> String {
     if count == 1 { "once".into() } else { counted(count, "time") }
 }
 
-fn of_handshake(
+fn of_refusal(
     trouble: &Trouble,
     Names { us, peer, service }: &Names,
 ) -> Option<(String, &'static str)> {
-    let (sent, waited) = (times(trouble.count + 1), duration(trouble.time_lost));
     Some(match &trouble.cause {
         Cause::Rejected { reason, private_data } => {
             let (why, advice) = of_reject(*reason);
@@ -88,6 +88,16 @@ fn of_handshake(
             ),
             "The connection cannot fail over. Load a path that both ends have.",
         ),
+        _ => return None,
+    })
+}
+
+fn of_slow_handshake(
+    trouble: &Trouble,
+    Names { us, peer, service }: &Names,
+) -> Option<(String, &'static str)> {
+    let (sent, waited) = (times(trouble.count + 1), duration(trouble.time_lost));
+    Some(match &trouble.cause {
         Cause::CmRetry(kind) => (
             format!(
                 "{us} sent its {kind} to {peer} {sent}: the message or its answer was lost or late. The retries cost {waited}."
@@ -205,23 +215,7 @@ fn of_nak(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, 
         ),
         Cause::Nak { code, psn, request } => {
             let request = request.map_or_else(|| format!("request with PSN {psn}"), of_request);
-            let (name, status, advice) = match *code {
-                NakCode::REMOTE_ACCESS_ERROR => (
-                    "remote access error",
-                    "REM_ACCESS_ERR",
-                    "Check that the R_Key is current, that the range lies inside its region, and that both the region and the queue pair grant that remote access.",
-                ),
-                NakCode::REMOTE_OPERATION_ERROR => (
-                    "remote operation error",
-                    "REM_OP_ERR",
-                    "Look at the responder's completions. Most often a posted receive has a bad key or address.",
-                ),
-                _ => (
-                    "invalid request",
-                    "REM_INV_REQ_ERR",
-                    "Check that both sides use the same path MTU, that the receive is large enough, that the responder allows this operation and this many reads in flight, and that an atomic is aligned.",
-                ),
-            };
+            let (name, status, advice) = of_nak_code(*code);
             (
                 format!(
                     "{us} refused the {request} from {peer} with a NAK: {name}. The sender gets {status}, and its queue pair fails."
@@ -231,6 +225,27 @@ fn of_nak(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, 
         }
         _ => return None,
     })
+}
+
+/// The code in words, the status that the sender gets, and the advice.
+fn of_nak_code(code: NakCode) -> (&'static str, &'static str, &'static str) {
+    match code {
+        NakCode::REMOTE_ACCESS_ERROR => (
+            "remote access error",
+            "REM_ACCESS_ERR",
+            "Check that the R_Key is current, that the range lies inside its region, and that both the region and the queue pair grant that remote access.",
+        ),
+        NakCode::REMOTE_OPERATION_ERROR => (
+            "remote operation error",
+            "REM_OP_ERR",
+            "Look at the responder's completions. Most often a posted receive has a bad key or address.",
+        ),
+        _ => (
+            "invalid request",
+            "REM_INV_REQ_ERR",
+            "Check that both sides use the same path MTU, that the receive is large enough, that the responder allows this operation and this many reads in flight, and that an atomic is aligned.",
+        ),
+    }
 }
 
 fn of_request(request: Request) -> String {

@@ -79,3 +79,21 @@ fn mad_ifc_reads_port_info_and_honours_the_m_key_modifier() {
         assert_eq!(run(3, 2).unwrap_err().to_string(), "the device has no port 2");
     }
 }
+
+#[test]
+fn a_path_as_fast_as_its_link_needs_no_ehca_delay_at_any_rate() {
+    for rate in ["1xSDR", "4xQDR", "4xFDR", "12xFDR", "2xHDR", "4xNDR"] {
+        let topology =
+            format!("version = 1\nrate = '{rate}'\nnode = [{{ name = 'a' }}, {{ name = 'b' }}]");
+        let mut simulation = Builder::new().topology(topology).simulate().unwrap();
+        let (a, b) = (simulation.node("a").unwrap(), simulation.node("b").unwrap());
+        let socket = DatagramSocket::new(&b, 1).unwrap();
+        let path = simulation.run(a.path_to(b.ports()[0].addresses[0])).unwrap();
+        let peer = Peer::new(&a, path, socket.qpn(), socket.qkey()).unwrap();
+        assert_eq!(
+            peer.to_ehca(&a, EhcaGrhLayout::Driver).unwrap().inter_packet_delay,
+            0,
+            "{rate}"
+        );
+    }
+}

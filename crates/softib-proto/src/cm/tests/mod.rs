@@ -13,7 +13,7 @@ use softib_wire::cm::{Datagram, Failover, Kind, Message};
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey, Psn, Qpn, ServiceId};
 
 use super::*;
-use crate::device::{Device, DeviceId, Limits, LinkLayer, Port, PortId, PortState};
+use crate::device::{Device, DeviceId, Limits, LinkLayer, Port, PortId};
 use crate::errno::Errno;
 use crate::route::Frame;
 use crate::time::{Duration, Instant};
@@ -35,26 +35,11 @@ fn gid(side: usize, port: u8) -> Gid {
 fn device(side: usize, link_layer: LinkLayer) -> Device {
     let id = DeviceId(side as u32);
     let port = |number| Port {
-        id: PortId { device: id, number },
-        guid: gid(side, number).guid(),
         link_layer,
-        state: PortState::Active,
-        physical_state: 5,
         lid: if link_layer == LinkLayer::Roce { Lid(0) } else { lid(side, number) },
-        lmc: 0,
-        sm_lid: Lid(1),
-        sm_service_level: 0,
-        subnet_timeout: 18,
-        capabilities: 0,
-        max_mtu: Mtu::B4096,
-        active_mtu: Mtu::B4096,
-        active_width: 2,
-        active_speed: 1,
-        bad_pkey_count: 0,
-        bad_qkey_count: 0,
         gids: vec![gid(side, number)],
         pkeys: vec![PKey(0x8001 + side as u16), PKey::DEFAULT],
-        addresses: Vec::new(),
+        ..Port::active(PortId { device: id, number }, gid(side, number).guid())
     };
     Device {
         id,

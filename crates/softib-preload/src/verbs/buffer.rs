@@ -1,0 +1,39 @@
+//! Memory that the library allocates for a program to register.
+
+use softib_os::Region;
+
+use super::Owned;
+use super::domain::Pd;
+use super::region::{self, Mr};
+use crate::guard::{Result, require};
+
+/// What `ibv_alloc_buf` hands out as a `struct ibv_buf`.
+pub struct Buffer(Region);
+
+pub fn alloc(pd: &Pd, size: usize, buffer: &mut *const Buffer) -> Result<*const u8> {
+    pd.adapter()?;
+    require!(size > 0, EINVAL, "size is zero");
+    let region = Region::allocate(size)?;
+    let start = std::ptr::with_exposed_provenance(region.address());
+    *buffer = Box::into_raw(Box::new(Buffer(region)));
+    Ok(start)
+}
+
+pub fn free(buffer: Owned<Buffer>) -> Result<()> {
+    let (address, length) = (buffer.0.address(), buffer.0.len());
+    crate::process::memory_changing(address, length, softib_os::MemoryChange::Unmapped);
+    buffer.free();
+    Ok(())
+}
+
+pub fn register(
+    pd: &Pd,
+    Buffer(whole): &Buffer,
+    address: usize,
+    length: usize,
+    access: u32,
+) -> Result<*const Mr> {
+    let end = address.checked_sub(whole.address()).and_then(|offset| offset.checked_add(length));
+    require!(end.is_some_and(|end| end <= whole.len()), EINVAL, "the range is outside the buffer");
+    region::register(pd, address, length, access)
+}
