@@ -1,4 +1,4 @@
-//! Packets that reached their port and found nobody to take them.
+//! Packets that found nobody to take them, or no room to wait.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use softib_wire::packet::Opcode;
 use softib_wire::{Gid, mad};
 
+use super::relay::MAX_DELAYED;
 use crate::fault::Packet;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +14,7 @@ pub enum Event {
     NoOwner { port: String, packet: Packet, is_response: bool },
     NotManagement { port: String, opcode: Opcode, length: u32 },
     NotOurAddress { gid: Gid },
+    TooManyDelayed { packet: Packet },
 }
 
 impl Event {
@@ -21,6 +23,7 @@ impl Event {
             Self::NoOwner { .. } => "no_qp_owner",
             Self::NotManagement { .. } => "not_a_mad",
             Self::NotOurAddress { .. } => "not_our_address",
+            Self::TooManyDelayed { .. } => "too_many_delayed",
         }
     }
 
@@ -47,6 +50,9 @@ impl fmt::Display for Event {
                 "{port} dropped {opcode} of {length} bytes: QPs 0 and 1 take only UD sends of {} bytes",
                 mad::LEN
             ),
+            Self::TooManyDelayed { packet } => {
+                write!(f, "{packet} was dropped: rules already hold back {MAX_DELAYED} packets")
+            }
             Self::NotOurAddress { gid } => {
                 write!(
                     f,

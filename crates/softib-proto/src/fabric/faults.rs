@@ -57,6 +57,17 @@ impl Fabric {
                 return Err(format!("no cable joins {place} and {toward}"));
             }
             Action::SetLink { .. } => Vec::new(),
+            Action::Fail { node: Some(name), .. }
+            | Action::DelayCompletions { node: Some(name), .. }
+                if self
+                    .nodes_at(&places[name])
+                    .iter()
+                    .any(|&node| !places[name].contains(&self.first_port(node))) =>
+            {
+                return Err(format!(
+                    "{name} is only a part of a node, and this acts on a whole one"
+                ));
+            }
             Action::Packets { scope, .. } => scope.from.iter().chain(&scope.to).collect(),
             _ => rule.places(),
         };
@@ -71,6 +82,11 @@ impl Fabric {
             ports.iter().filter_map(|port| self.subnet.node_of(port.device)).collect();
         nodes.dedup();
         nodes
+    }
+
+    /// It stands for the node in rules about calls and completions.
+    fn first_port(&self, node: NodeId) -> PortId {
+        self.subnet.ports_of(node).first().copied().unwrap_or_default()
     }
 
     fn cables(&self, places: &Places, place: &str, toward: Option<&String>) -> Vec<PortId> {
@@ -130,11 +146,12 @@ impl Fabric {
     }
 
     pub(super) fn announce_faults(&mut self, client: ClientId) {
-        let Some(entry) = self.clients.get_mut(&client) else { return };
-        let port = self.subnet.ports_of(entry.node).first().copied().unwrap_or_default();
+        let Some(port) = self.clients.get(&client).map(|entry| self.first_port(entry.node)) else {
+            return;
+        };
         let faults =
             AdapterFaults { strict: self.options.strict, ..self.injector.adapter_faults(port) };
-        if entry.faults != faults {
+        if let Some(entry) = self.clients.get_mut(&client).filter(|entry| entry.faults != faults) {
             entry.faults = faults.clone();
             self.outputs.push_back(Output::Notice { client, notice: Notice::Faults(faults) });
         }
@@ -146,8 +163,7 @@ impl Fabric {
         node: NodeId,
         verb: &str,
     ) -> Result<(), Errno> {
-        let port = self.subnet.ports_of(node).first().copied().unwrap_or_default();
-        let outcome = self.injector.check_verb(port, verb);
+        let outcome = self.injector.check_verb(self.first_port(node), verb);
         self.record_faults(Some(node), Some(client));
         outcome
     }

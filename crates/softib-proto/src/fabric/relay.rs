@@ -9,6 +9,9 @@ use crate::route::{Frame, Route};
 use crate::subnet;
 use crate::time::Instant;
 
+/// The most packets that rules hold back. A sender that waits for no answer would otherwise fill the memory.
+pub(super) const MAX_DELAYED: usize = 1 << 16;
+
 /// A packet on its way to one port, or out of one onto a real network.
 #[derive(Clone)]
 pub(super) struct Flight {
@@ -112,8 +115,11 @@ impl Fabric {
         for flight in std::iter::repeat_n(flight, verdict.copies.into()) {
             if verdict.arrives <= self.now {
                 self.land(flight);
-            } else {
+            } else if self.schedule.len() < MAX_DELAYED {
                 self.schedule(verdict.arrives, Scheduled::Flight(flight));
+            } else {
+                let event = Event::TooManyDelayed { packet: (&flight.frame).into() };
+                self.record(self.subnet.node_of(port.device), None, event);
             }
         }
     }

@@ -139,3 +139,26 @@ fn a_delayed_packet_and_a_timed_rule_wait_for_their_time() {
     assert_eq!(resolve(&fabric, &a, &b), Resolution::Relay { owner: None });
     assert_eq!(fabric.poll_timeout(), None);
 }
+
+#[test]
+fn a_delay_holds_back_only_so_many_packets() {
+    let (mut fabric, [a, b, _]) = three_ends(Options::default());
+    give(&mut fabric, "delay any by=1s");
+    for _ in 0..relay::MAX_DELAYED + 2 {
+        send(&mut fabric, &a, b.gid, b.qpn);
+        assert_eq!(recipients(&mut fabric), []);
+    }
+    assert!(fabric.status().failures.contains(&("too_many_delayed".to_owned(), 2)));
+    fabric.handle_timeout(Instant(1_000_000_000));
+    assert_eq!(recipients(&mut fabric).len(), relay::MAX_DELAYED);
+}
+
+#[test]
+fn a_rule_for_calls_on_a_later_port_is_refused_since_it_could_never_hit() {
+    let text = b"version = 1\nnode = [{ name = 'a', device = [{ port = [{}, {}] }] }]";
+    let mut fabric =
+        Fabric::new(&Topology::parse("test", text).unwrap(), Options::default()).unwrap();
+    give(&mut fabric, "fail ibv_reg_mr node=a");
+    let error = fabric.add_rule("fail ibv_reg_mr node=a/2").unwrap_err();
+    assert_eq!(error.cause, "a/2 is only a part of a node, and this acts on a whole one");
+}

@@ -1,8 +1,9 @@
 //! What a program can do with a `umad` file.
 
 use serde::{Deserialize, Serialize};
-use softib_wire::mad::Class;
 use softib_wire::{Gid, Lid, QKey, Qpn};
+
+use super::Registration;
 
 /// A device file, numbered by its port's place among the ports of the node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,22 +51,6 @@ pub enum Slip {
 impl Slip {
     /// The most that a file holds at once.
     pub const MAX_UNREAD: usize = 16;
-}
-
-/// Which requests an agent takes. It always gets the responses to its own.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Registration {
-    pub qpn: Qpn,
-    /// Zero for an agent that only sends.
-    pub class: Class,
-    pub class_version: u8,
-    /// One bit for each method.
-    pub methods: u128,
-    pub oui: u32,
-    /// Non-zero if long messages are to be cut up and put together for the agent.
-    pub rmpp_version: u8,
-    /// Whether the program does that itself after all.
-    pub user_rmpp: bool,
 }
 
 /// A message on its way out of a file or into it.

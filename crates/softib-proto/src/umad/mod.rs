@@ -3,12 +3,14 @@
 mod datagram;
 mod file;
 mod message;
+mod registration;
 mod rmpp;
 mod transactions;
 
 pub(crate) use datagram::Datagram;
 pub(crate) use file::File;
-pub use message::{Address, Grh, Kind, Message, Registration, Reply, Request, Slip};
+pub use message::{Address, Grh, Kind, Message, Reply, Request, Slip};
+pub use registration::Registration;
 pub(crate) use transactions::{AgentId, Outcome, Owner, Patience, Transactions};
 
 use crate::errno::Errno;

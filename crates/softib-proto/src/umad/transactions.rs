@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use softib_wire::mad::{self, Class, Header, Method};
-use softib_wire::{Lid, Qpn};
+use softib_wire::Lid;
+use softib_wire::mad::{self, Class, Header};
 
 use super::rmpp::{self, Receiver, Sender, status};
 use super::{Datagram, MAX_MESSAGE_LEN, Refused, Registration, invalid};
@@ -19,6 +19,8 @@ const LINGER: Duration = Duration::from_secs(10);
 const ACK_RETRIES: u32 = 3;
 /// The most sends, and the most transfers coming in, that are kept at once.
 const MAX_OPEN: usize = 16_384;
+/// The most bytes of long messages that wait for their receivers. One short query can ask for a long answer.
+const MAX_TRANSFERRING: usize = 16 * MAX_MESSAGE_LEN;
 const OUI_OFFSET: usize = 37;
 
 /// Also the upper half of the transaction IDs of the agent's requests.
@@ -77,50 +79,6 @@ pub struct Transactions {
     sending: BTreeMap<Key, Sending>,
     receiving: BTreeMap<Key, (Receiver, Instant)>,
     outcomes: VecDeque<(PortId, Outcome)>,
-}
-
-impl Registration {
-    fn check(&self) -> Result<(), Refused> {
-        let Self { qpn, class, .. } = *self;
-        if qpn > Qpn::GSI || self.rmpp_version > mad::rmpp::VERSION {
-            return invalid(format!(
-                "no agent can use QP {qpn} with RMPP version {}",
-                self.rmpp_version
-            ));
-        }
-        match class {
-            Class(0) => Ok(()),
-            _ if class.0 >= 0x50 && class != Class::SUBNET_DIRECTED => {
-                invalid(format!("there is no class {class}"))
-            }
-            _ if class.is_subnet_management() != (qpn == Qpn::SMI) => {
-                invalid(format!("class {class} does not use QP {qpn}"))
-            }
-            _ if class.has_oui() && !(1..1 << 24).contains(&self.oui) => {
-                invalid(format!("class {class} needs an OUI"))
-            }
-            _ if self.rmpp_version != 0 && mad::rmpp::data_offset(class).is_none() => {
-                invalid(format!("class {class} does not use RMPP"))
-            }
-            Class::COMMUNICATION if self.takes(Method::SEND) => {
-                invalid("the node's connection manager takes that method")
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn takes(&self, method: Method) -> bool {
-        self.methods.checked_shr(method.0.into()).is_some_and(|bits| bits & 1 != 0)
-    }
-
-    fn serves(&self, class: Class, version: u8, oui: u32) -> bool {
-        (self.class, self.class_version) == (class, version)
-            && (!class.has_oui() || self.oui == oui)
-    }
-
-    fn has_transfers_done_for_it(&self) -> bool {
-        self.rmpp_version != 0 && !self.user_rmpp
-    }
 }
 
 impl Transactions {
@@ -198,6 +156,12 @@ impl Transactions {
         }
         if self.sending.len() >= MAX_OPEN {
             return Err((Errno::ENOMEM, format!("{MAX_OPEN} transactions are open already")));
+        }
+        let held =
+            || self.sending.values().map(|sending| sending.message().bytes.len()).sum::<usize>();
+        if message.bytes.len() > mad::LEN && held() + message.bytes.len() > MAX_TRANSFERRING {
+            let reason = format!("{} MiB of messages are on their way already", held() >> 20);
+            return Err((Errno::ENOMEM, reason));
         }
         let (stage, retries_left) = match transfer {
             Some((_, header_len)) => {

@@ -120,3 +120,26 @@ fn unread_messages_keep_their_order() {
             .eq(0..50)
     );
 }
+
+#[test]
+fn long_messages_that_nobody_takes_cannot_fill_the_memory() {
+    let mut bench = Bench::new(TREE, Manager::BuiltIn);
+    let Program(file, agent) = bench.program("node1", Class::SUBNET_ADMINISTRATION, &[]);
+    let address = Address { lid: Lid(999), qpn: Qpn::GSI, qkey: QKey::GSI, ..Address::default() };
+    let send = |bench: &mut Bench, transaction_id| {
+        let mut bytes = vec![0; crate::umad::MAX_MESSAGE_LEN];
+        let header = Header::new(Class::SUBNET_ADMINISTRATION, 2, Method::GET_MULTI, 0);
+        Header { transaction_id, ..header }.emit(&mut bytes).unwrap();
+        mad::rmpp::Header { active: true, ..Default::default() }
+            .emit(&mut bytes, mad::rmpp::HEADER_OFFSET)
+            .unwrap();
+        let message = Message { agent, address, bytes, ..Message::default() };
+        bench.subnet.handle_umad(bench.now, file, Request::Send(message)).err()
+    };
+    assert_eq!(
+        (0..100).find_map(|id| Some((id, send(&mut bench, id)?))),
+        Some((16, Errno::ENOMEM))
+    );
+    bench.wait(Duration::from_secs(10));
+    assert_eq!(send(&mut bench, 100), None);
+}
