@@ -9,6 +9,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use softib_proto::device::{Device, LinkLayer, Node, Port, PortState};
+use softib_proto::topology::Rate;
 use softib_wire::Gid;
 
 /// What `fw_ver` holds.
@@ -125,7 +126,7 @@ impl Tree {
         self.text(at, "sm_sl", port.sm_service_level);
         self.text(at, "state", state(port.state));
         self.text(at, "phys_state", physical_state(port.physical_state));
-        self.text(at, "rate", rate(port.active_width, port.active_speed));
+        self.text(at, "rate", rate(port.rate()));
         self.text(at, "cap_mask", format!("{:#010x}", port.capabilities));
     }
 
@@ -210,57 +211,25 @@ fn physical_state(code: u8) -> String {
     format!("{code}: {name}")
 }
 
-fn rate(width: u8, speed: u8) -> String {
-    let lanes = match width {
-        2 => 4,
-        4 => 8,
-        8 => 12,
-        16 => 2,
-        _ => 1,
-    };
-    let (gigabits, name) = match speed {
-        2 => (5.0, "DDR"),
-        4 => (10.0, "QDR"),
-        8 => (10.0, "FDR10"),
-        16 => (14.0, "FDR"),
-        32 => (25.0, "EDR"),
-        64 => (50.0, "HDR"),
-        128 => (100.0, "NDR"),
-        _ => (2.5, "SDR"),
-    };
-    format!("{} Gb/sec ({lanes}X {name})", gigabits * f64::from(lanes))
+fn rate(rate: Rate) -> String {
+    format!("{} Gb/sec ({}X {})", f64::from(rate.megabits()) / 1000.0, rate.lanes, rate.speed)
 }
 
 #[cfg(test)]
 mod tests {
     use softib_proto::device::{DeviceId, InterfaceAddress, Limits, NodeId, PortId};
-    use softib_wire::{Guid, Lid, Mtu, PKey};
+    use softib_wire::{Guid, Lid, PKey};
 
     use super::*;
 
     fn port(number: u8) -> Port {
         let guid = Guid(0x0002_c903_0000_0010 + u64::from(number));
         Port {
-            id: PortId { device: DeviceId(0), number },
-            guid,
-            link_layer: LinkLayer::InfiniBand,
-            state: PortState::Active,
-            physical_state: 5,
             lid: Lid(26),
-            lmc: 0,
-            sm_lid: Lid(1),
-            sm_service_level: 0,
-            subnet_timeout: 18,
             capabilities: 0x0001_0048,
-            max_mtu: Mtu::B4096,
-            active_mtu: Mtu::B4096,
-            active_width: 2,
-            active_speed: 32,
-            bad_pkey_count: 0,
-            bad_qkey_count: 0,
             gids: vec![Gid::new(Gid::DEFAULT_PREFIX, guid), Gid::ZERO],
             pkeys: vec![PKey::DEFAULT, PKey(0), PKey(0x8001), PKey(0)],
-            addresses: Vec::new(),
+            ..Port::active(PortId { device: DeviceId(0), number }, guid)
         }
     }
 
@@ -300,7 +269,7 @@ mod tests {
         ] {
             assert_eq!(read(root.path(), &format!("infiniband/softib0/{file}")).unwrap(), text);
         }
-        assert_eq!(rate(1, 1), "2.5 Gb/sec (1X SDR)");
+        assert_eq!(rate(Rate::of_verbs_codes(1, 1)), "2.5 Gb/sec (1X SDR)");
     }
 
     #[test]
