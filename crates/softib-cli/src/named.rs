@@ -4,10 +4,11 @@ use std::env;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Mode, OFlags};
 use softib_host::directory::Directory;
 use softib_os::signal::{Signal, Signals};
 
@@ -20,6 +21,8 @@ use crate::supervise::raise_descriptor_limit;
 /// Tells a second copy of the command to be the fabric, and to say on standard output when it is ready.
 const DAEMON_VARIABLE: &str = "SOFTIB_AS_DAEMON";
 const READY: &[u8] = b"ready";
+/// A pipe in the fabric's directory, which tells `softib down` of a failure. A file would not do on a full disk.
+const LAST_WORDS: &str = "last-words";
 
 #[derive(Debug, clap::Args)]
 pub struct UpArgs {
@@ -61,11 +64,21 @@ fn be_the_fabric(args: &UpArgs) -> Result<ExitCode> {
     raise_descriptor_limit();
     let mut server = args.fabric.start(Directory::named(&args.name)?, Observers::new(false)?)?;
     args.fabric.open_outputs(args.report.as_deref(), server.observer())?;
+    let pipe = server.directory().join(LAST_WORDS);
+    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, Mode::RUSR | Mode::WUSR)?;
+    let mut last_words = open_pipe(&pipe)?;
     detach()?;
-    server.serve(signals.as_fd(), None)?;
-    server.catch_up()?;
-    server.observer().finish(false)?;
+    let served = server.serve(signals.as_fd(), None).and_then(|_| server.catch_up());
+    if let Err(error) = served.context("the fabric failed").and(server.observer().finish(false)) {
+        write!(last_words, "{error:#}")?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// For reading and writing, so that neither end waits for the other.
+fn open_pipe(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
 /// Lets go of the terminal, and of any pipe whose reader would otherwise wait for us.
@@ -81,6 +94,13 @@ fn detach() -> io::Result<()> {
 }
 
 pub fn down(args: &DownArgs) -> Result<ExitCode> {
-    LiveArgs { fabric: Some(args.name.clone()) }.connect()?.shut_down()?;
+    let live = LiveArgs { fabric: Some(args.name.clone()) };
+    let control = live.connect()?;
+    let last_words = open_pipe(&live.directory()?.join(LAST_WORDS));
+    control.shut_down()?;
+    let mut complaint = Vec::new();
+    // The read ends in an error once the pipe is empty.
+    let _ = last_words.and_then(|mut pipe| pipe.read_to_end(&mut complaint));
+    ensure!(complaint.is_empty(), "{}", String::from_utf8_lossy(&complaint));
     Ok(ExitCode::SUCCESS)
 }

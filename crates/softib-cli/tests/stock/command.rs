@@ -84,3 +84,12 @@ fn a_named_fabric_reports_the_failures_of_all_its_runs() {
     );
     assert_eq!(output.stdout.matches(r#""kind":"cm_no_listener""#).count(), 2, "{output}");
 }
+
+#[test]
+fn down_fails_if_the_report_could_not_be_written() {
+    let line = "softib up lab --report /dev/full
+                softib run --fabric lab -- rping -c -a 127.0.0.1; softib down lab";
+    let output = Shell::plain().spawn(line).wait();
+    output.assert_contains("softib: cannot write /dev/full: No space left");
+    assert_eq!(output.status, 1);
+}
