@@ -35,10 +35,10 @@ fn the_support_table_in_the_docs_is_current() {
     let (before, rest) = page.split_once(START).unwrap();
     let (_, after) = rest.split_once(END).unwrap();
     let current = [before, START, &support_table(), END, after].concat();
-    if std::env::var_os("UPDATE_DOCS").is_some() {
+    if std::env::var_os("SOFTIB_UPDATE").is_some() {
         return std::fs::write(path, current).unwrap();
     }
-    assert!(page == current, "run this test with UPDATE_DOCS=1");
+    assert!(page == current, "run this test with SOFTIB_UPDATE=1");
 }
 
 #[test]
