@@ -8,6 +8,8 @@ use softib_proto::route::{Frame, GlobalRoute, Route};
 use softib_wire::Mtu;
 use softib_wire::packet::{Bth, Headers, Icrc};
 
+use super::seeds::Seeds;
+
 #[derive(Debug)]
 pub(crate) struct Packet<'a> {
     pub route: Route,
@@ -25,11 +27,12 @@ impl Packet<'_> {
 pub(crate) struct Inbox {
     pub socket: Socket,
     buffer: Box<[u8]>,
+    seeds: Seeds,
 }
 
 impl Inbox {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, buffer: vec![0; MAX_RECEIVED].into() }
+        Self { socket, buffer: vec![0; MAX_RECEIVED].into(), seeds: Seeds::default() }
     }
 
     /// Takes one batch of datagrams from one sender, if any has come. Each is a packet, or the reason why not.
@@ -44,15 +47,17 @@ impl Inbox {
             traffic_class: received.marks.traffic_class,
         };
         let route = Route { global: Some(global), ..Route::default() };
-        let mut last_id = None;
+        let (seeds, mut last_id) = (&mut self.seeds, None);
         Some(received.datagrams(&self.buffer).map(move |datagram| {
             let length = datagram.len() as u32;
             let malformed = |reason| Event::Malformed { from, length, reason };
             if datagram.len() < Bth::LEN + Icrc::LEN {
                 return Err(malformed("it is shorter than a BTH and an ICRC".to_owned()));
             }
-            last_id =
-                Some(identify(from, to, datagram, last_id).ok_or(Event::BadIcrc { from, length })?);
+            last_id = Some(
+                identify(seeds, from, to, datagram, last_id)
+                    .ok_or(Event::BadIcrc { from, length })?,
+            );
             let (headers, payload) =
                 split(&datagram[..datagram.len() - Icrc::LEN]).map_err(malformed)?;
             Ok(Packet { route, headers, payload })
@@ -62,18 +67,14 @@ impl Inbox {
 
 /// The IPv4 identification for which the ICRC is right. Within a batch, guessing it is quicker than solving for it.
 fn identify(
+    seeds: &mut Seeds,
     from: SocketAddr,
     to: SocketAddr,
     datagram: &[u8],
     last_id: Option<u16>,
 ) -> Option<u16> {
-    let (covered, found) = datagram.split_last_chunk()?;
-    let fits = |&id: &u16| {
-        Icrc::for_udp(from, to, id, datagram.len()).is_ok_and(|mut icrc| {
-            icrc.update(covered);
-            icrc.finish() == *found
-        })
-    };
+    let found = *datagram.last_chunk()?;
+    let fits = |&id: &u16| seeds.icrc(from, to, id, datagram) == Some(found);
     last_id
         .map(|id| id.wrapping_add(1))
         .filter(fits)

@@ -6,6 +6,7 @@
 mod endpoint;
 mod inbox;
 mod outbox;
+mod seeds;
 
 pub use endpoint::{Endpoint, Error};
 pub(crate) use inbox::Inbox;

@@ -1,7 +1,7 @@
 //! Gathers packets into batches that the kernel segments, and gives each its ICRC.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use softib_os::channel::Wait;
 use softib_os::udp::{MAX_BATCH, MAX_SEGMENTS, Marks, Socket};
@@ -12,6 +12,7 @@ use softib_proto::route::{Frame, Route};
 use softib_wire::packet::{Bth, Headers, Icrc};
 
 use super::Endpoint;
+use super::seeds::Seeds;
 
 /// Packets for different processes leave by different source ports, so that receive offload seldom joins them.
 const SOURCE_PORTS: usize = 8;
@@ -49,6 +50,7 @@ pub(crate) struct Outbox {
     filled: usize,
     segment: usize,
     flow: Option<Flow>,
+    seeds: Seeds,
     /// Why the latest batch to fail was not sent.
     pub failure: Option<Event>,
 }
@@ -65,6 +67,7 @@ impl Outbox {
             filled: 0,
             segment: 0,
             flow: None,
+            seeds: Seeds::default(),
             failure: None,
         }
     }
@@ -156,9 +159,13 @@ impl Outbox {
             vacant => vacant.insert(Socket::sender(local)?),
         };
         let (to, segment, wait) = (self.endpoint.socket_address(flow.to), self.segment, self.wait);
-        let send = |batch: &mut [u8]| {
+        let mut send = |batch: &mut [u8]| {
             for (id, packet) in batch.chunks_mut(segment).enumerate() {
-                seal(packet, socket.address(), to, id as u16, flow.is_corrupt);
+                let icrc = self.seeds.icrc(socket.address(), to, id as u16, packet);
+                if let (Some(icrc), Some(trailer)) = (icrc, packet.last_chunk_mut()) {
+                    // A change to every byte, so that no other identification makes it right.
+                    *trailer = if flow.is_corrupt { icrc.map(|byte| !byte) } else { icrc };
+                }
             }
             socket.send(to, flow.marks, batch, segment, wait)
         };
@@ -171,19 +178,6 @@ impl Outbox {
                 Ok(())
             }
             result => Ok(result?),
-        }
-    }
-}
-
-fn seal(packet: &mut [u8], from: SocketAddr, to: SocketAddr, id: u16, is_corrupt: bool) {
-    if let (Ok(mut icrc), Some((covered, trailer))) =
-        (Icrc::for_udp(from, to, id, packet.len()), packet.split_last_chunk_mut())
-    {
-        icrc.update(covered);
-        *trailer = icrc.finish();
-        // A change to every byte, so that no other identification makes it right.
-        if is_corrupt {
-            *trailer = trailer.map(|byte| !byte);
         }
     }
 }
