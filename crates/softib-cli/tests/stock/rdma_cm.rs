@@ -6,11 +6,11 @@ const RSOCKETS: &str = "$(echo /usr/lib/*/rsocket/librspreload.so)";
 
 /// `program` is rstream or riostream, and `mode` one of their `-T` options.
 fn stream(shell: &Shell, program: &str, mode: &str) {
-    let line = format!("{program} -S 20000 -C 10 -I 10 -T v -p $PORT");
-    // A polling client gives up if the server's hang-up comes before it has read all the data.
-    let client_mode = if mode == "a" { "n" } else { mode };
-    let client = format!("{line} -T {client_mode} -s 127.0.0.1");
-    let pair = shell.pair(&format!("{line} -T {mode}"), &client);
+    let line = format!("{program} -S 20000 -C 10 -I 10 -T v -T {mode} -p $PORT");
+    shell.compile("hang_up_last.c", "cc -shared -fPIC -lrdmacm -ldl");
+    let preload = if mode == "a" { "$LD_PRELOAD $PWD/bin/hang_up_last" } else { "$LD_PRELOAD" };
+    let server = format!("LD_PRELOAD=\"{preload}\" {line}");
+    let pair = shell.pair(&server, &format!("{line} -s 127.0.0.1"));
     for side in [&pair.server, &pair.client] {
         side.assert_no_complaint().assert_contains("custom");
     }
