@@ -5,11 +5,16 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use softib_os::channel::{Channel, Message, Wait};
+use softib_os::doorbell::Attention;
+use softib_os::shortcut::Shortcut;
 use softib_proto::event::Record;
 use softib_proto::fabric::{Reply, Request};
 
 use crate::directory;
 use crate::protocol::{self, Answer, Call, GREETING};
+
+/// How often a caller looks for its answer before it sleeps: some tens of microseconds.
+const SPINS: usize = 1000;
 
 /// A connection to a fabric. By itself it can inspect and steer the fabric, but carries no traffic.
 #[derive(Debug)]
@@ -68,17 +73,41 @@ impl Control {
         match protocol::decode(&message)? {
             Answer::Refused(errno) => Err(errno.into()),
             Answer::Failed(reason) => Err(io::Error::other(reason)),
+            answer @ Answer::Attached { .. } => {
+                // A process that is short of descriptors or memory does without.
+                if let Some(Ok(shortcut)) = message.descriptors.first().map(Shortcut::open) {
+                    self.channel.add_shortcut(shortcut);
+                }
+                Ok((answer, Vec::new()))
+            }
             answer => Ok((answer, message.descriptors)),
         }
     }
 
     pub(crate) fn tell(&mut self, request: Request) -> io::Result<()> {
+        let can_wait = matches!(request, Request::QueuePair(..));
+        let flush = if can_wait { Channel::flush_unhurried } else { Channel::flush };
         protocol::push(&mut self.channel, &Call::Tell(request), Vec::new())?;
-        self.channel.flush(Wait::Yes).map_err(gone)
+        flush(&mut self.channel, Wait::Yes).map_err(gone)
+    }
+
+    fn announce(&self, attention: Attention) {
+        self.channel.shortcut().inspect(|shortcut| shortcut.announce(attention));
     }
 
     fn exchange(&mut self) -> io::Result<Message> {
+        // A fabric that is awake on another CPU answers sooner than we could fall asleep.
+        let is_prompt =
+            |fabric: &Shortcut| fabric.peer_is(Attention::Awake) && !fabric.shares_cpu();
+        let spins = self.channel.shortcut().is_some_and(is_prompt);
+        self.announce(if spins { Attention::Awake } else { Attention::Asleep });
         self.channel.flush(Wait::Yes).map_err(gone)?;
+        if spins {
+            (0..SPINS)
+                .take_while(|_| !self.channel.has_news())
+                .for_each(|_| std::hint::spin_loop());
+            self.announce(Attention::Asleep);
+        }
         self.channel
             .receive(Wait::Yes)
             .map_err(gone)?

@@ -21,7 +21,7 @@ use crate::network::Endpoint;
 
 /// The first message each way, as plain text so that any two releases can name each other.
 /// The last number changes with this file, the types that it carries, or the layout of shared memory.
-pub(crate) const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 1)");
+pub(crate) const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 2)");
 
 /// Who is at the other end of a lane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -69,6 +69,7 @@ pub(crate) enum Call {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Answer {
+    /// Carries the shortcut for this connection.
     Attached {
         client: ClientId,
         node: Node,

@@ -12,6 +12,9 @@ use rustix::net::{
 };
 use rustix::thread::Timespec;
 
+use crate::doorbell::Attention;
+use crate::shortcut::Shortcut;
+
 /// The most descriptors that one message carries.
 pub const MAX_DESCRIPTORS: usize = 8;
 /// The longest message. The status of the largest fabric fits.
@@ -43,6 +46,12 @@ pub struct Channel {
     received_descriptors: VecDeque<OwnedFd>,
     /// Each with its prefix, less what the socket has taken.
     unsent: VecDeque<Message>,
+    /// Whether the socket has taken a part of the first of them.
+    is_midway: bool,
+    /// How many messages have gone and come by the socket, wrapping.
+    sent: u32,
+    taken: u32,
+    shortcut: Option<Shortcut>,
 }
 
 impl Channel {
@@ -52,7 +61,31 @@ impl Channel {
             received: Vec::new(),
             received_descriptors: VecDeque::new(),
             unsent: VecDeque::new(),
+            is_midway: false,
+            sent: 0,
+            taken: 0,
+            shortcut: None,
         }
+    }
+
+    /// From now on an empty message only wakes its receiver, who never sees it.
+    pub fn add_shortcut(&mut self, shortcut: Shortcut) {
+        self.shortcut = Some(shortcut);
+    }
+
+    pub fn shortcut(&self) -> Option<&Shortcut> {
+        self.shortcut.as_ref()
+    }
+
+    /// Whether the next message waits in the shortcut.
+    pub fn has_shortcut_message(&self) -> bool {
+        self.shortcut.as_ref().is_some_and(|shortcut| shortcut.next(self.taken).is_some())
+    }
+
+    /// Whether the shortcut shows that a message has come by either way.
+    pub fn has_news(&self) -> bool {
+        self.has_shortcut_message()
+            || self.shortcut.as_ref().is_some_and(|it| it.socket_has_more_than(self.taken))
     }
 
     /// Queues a message for [`Self::flush`].
@@ -69,6 +102,37 @@ impl Channel {
     }
 
     pub fn flush(&mut self, wait: Wait) -> io::Result<()> {
+        self.take_shortcut(Attention::Awake);
+        self.write(wait)
+    }
+
+    /// Like [`Self::flush`], but does not wake a peer that will look within a few milliseconds anyway.
+    pub fn flush_unhurried(&mut self, wait: Wait) -> io::Result<()> {
+        self.take_shortcut(Attention::Polling);
+        self.write(wait)
+    }
+
+    fn take_shortcut(&mut self, needed: Attention) {
+        let Some(shortcut) = &mut self.shortcut else { return };
+        shortcut.release();
+        if self.is_midway || !shortcut.peer_is(needed) {
+            return;
+        }
+        let backlog = self.unsent.len();
+        while let Some(Message { bytes, descriptors }) = self.unsent.front()
+            && descriptors.is_empty()
+            && bytes.len() > PREFIX
+            && shortcut.push(&bytes[PREFIX..], self.sent)
+        {
+            self.unsent.pop_front();
+        }
+        // The peer may have stopped looking just before it could see them.
+        if self.unsent.len() != backlog && !shortcut.peer_is(needed) {
+            self.push(&[], Vec::new());
+        }
+    }
+
+    fn write(&mut self, wait: Wait) -> io::Result<()> {
         let flags = if wait == Wait::Yes {
             SendFlags::NOSIGNAL
         } else {
@@ -89,8 +153,13 @@ impl Channel {
                 &mut control,
                 flags,
             ) {
-                Ok(sent) if sent == message.bytes.len() => drop(self.unsent.pop_front()),
+                Ok(sent) if sent == message.bytes.len() => {
+                    self.unsent.pop_front();
+                    (self.is_midway, self.sent) = (false, self.sent.wrapping_add(1));
+                    self.shortcut.iter().for_each(|it| it.count_socket_messages(self.sent));
+                }
                 Ok(sent) => {
+                    self.is_midway = true;
                     message.bytes.drain(..sent);
                     message.descriptors.clear();
                 }
@@ -123,21 +192,34 @@ impl Channel {
         }
     }
 
-    /// The next message among the bytes that were already read.
+    /// The next message in the shortcut, or among the bytes that were already read.
     pub fn take_received(&mut self) -> io::Result<Option<Message>> {
+        loop {
+            if let Some(shortcut) = &mut self.shortcut
+                && let Some(length) = shortcut.next(self.taken)
+            {
+                let bytes = shortcut.pop(length).ok_or_else(gibberish)?;
+                return Ok(Some(Message { bytes, descriptors: Vec::new() }));
+            }
+            match self.take_from_socket()? {
+                Some(message) if message.bytes.is_empty() && self.shortcut.is_some() => {}
+                other => return Ok(other),
+            }
+        }
+    }
+
+    fn take_from_socket(&mut self) -> io::Result<Option<Message>> {
         let Some((&[length @ .., descriptors], rest)) = self.received.split_first_chunk::<PREFIX>()
         else {
             return Ok(None);
         };
         let length = u32::from_le_bytes(length) as usize;
         if length > MAX_MESSAGE || self.received_descriptors.len() > 2 * MAX_DESCRIPTORS {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "the other end does not speak softib's protocol",
-            ));
+            return Err(gibberish());
         }
         let Some(bytes) = rest.get(..length).map(<[u8]>::to_vec) else { return Ok(None) };
         self.received.drain(..PREFIX + length);
+        self.taken = self.taken.wrapping_add(1);
         let count = usize::from(descriptors).min(self.received_descriptors.len());
         Ok(Some(Message { bytes, descriptors: self.received_descriptors.drain(..count).collect() }))
     }
@@ -179,6 +261,10 @@ impl Channel {
     }
 }
 
+fn gibberish() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the other end does not speak softib's protocol")
+}
+
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
@@ -210,6 +296,52 @@ mod tests {
             );
         }
         assert_eq!(seen, [(1 << 20, 0), (4, 1)]);
+    }
+
+    fn with_shortcut() -> (Channel, Channel) {
+        let (first, second) = UnixStream::pair().unwrap();
+        let (mut sender, mut receiver) = (Channel::new(first), Channel::new(second));
+        let (shortcut, file) = Shortcut::create().unwrap();
+        sender.add_shortcut(shortcut);
+        receiver.add_shortcut(Shortcut::open(file).unwrap());
+        (sender, receiver)
+    }
+
+    #[test]
+    fn messages_keep_their_order_whichever_way_each_goes() {
+        let (mut sender, mut receiver) = with_shortcut();
+        let message = |index: usize| vec![index as u8; [1, 8, 3000, 13, 900, 900, 900][index % 7]];
+        let mut by_shortcut = 0;
+        for batch in (0..2000).step_by(10) {
+            for index in batch..batch + 10 {
+                let attention = if index % 11 < 2 { Attention::Asleep } else { Attention::Awake };
+                receiver.shortcut().unwrap().announce(attention);
+                sender.push(&message(index), Vec::new());
+                sender.flush(Wait::No).unwrap();
+            }
+            for index in batch..batch + 10 {
+                by_shortcut += usize::from(receiver.has_shortcut_message());
+                assert!(receiver.has_news());
+                assert_eq!(receiver.receive(Wait::No).unwrap().unwrap().bytes, message(index));
+            }
+            assert!(!receiver.has_news());
+            receiver.flush(Wait::No).unwrap();
+        }
+        assert!((500..1500).contains(&by_shortcut), "{by_shortcut}");
+    }
+
+    #[test]
+    fn only_an_unhurried_message_waits_for_a_receiver_that_will_look_later() {
+        let (mut sender, mut receiver) = with_shortcut();
+        receiver.shortcut().unwrap().announce(Attention::Polling);
+        sender.push(b"unhurried", Vec::new());
+        sender.flush_unhurried(Wait::No).unwrap();
+        assert!(!receiver.read(Wait::No).unwrap());
+        sender.push(b"urgent", Vec::new());
+        sender.flush(Wait::No).unwrap();
+        assert!(receiver.read(Wait::No).unwrap());
+        let mut take = || receiver.take_received().unwrap().unwrap().bytes;
+        assert_eq!([take(), take()], [&b"unhurried"[..], b"urgent"]);
     }
 
     #[test]

@@ -13,6 +13,7 @@ pub mod process;
 mod region;
 pub mod ring;
 pub mod shared;
+pub mod shortcut;
 pub mod signal;
 pub mod udp;
 mod view;

@@ -20,6 +20,7 @@ pub struct Process {
     pub scratch_pipe: files::ScratchPipe,
     pub umad_sends: files::umad::Accepted,
     pub turns: files::Turns,
+    pub cm_ids: files::Knowledge,
     /// The first verb that a fault rule made fail.
     pub first_failed_verb: OnceLock<&'static str>,
     is_inherited: AtomicBool,
@@ -76,6 +77,7 @@ fn attach() -> Result<&'static Process, Errno> {
         scratch_pipe: Default::default(),
         umad_sends: Default::default(),
         turns: Default::default(),
+        cm_ids: Default::default(),
         first_failed_verb: OnceLock::new(),
         is_inherited: AtomicBool::new(false),
     }));

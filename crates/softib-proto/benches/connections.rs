@@ -62,7 +62,7 @@ impl Nodes {
 
     fn expect(&mut self, who: ClientId, kind: EventType) -> Handle {
         match self.ask(who, Request::GetEvent) {
-            Reply::Notification(notification) if notification.kind == kind => notification.id,
+            Reply::Notification(notification, _) if notification.kind == kind => notification.id,
             other => panic!("{other:?}"),
         }
     }

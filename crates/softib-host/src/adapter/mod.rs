@@ -185,6 +185,11 @@ impl Adapter {
         self.shared.signs.caller.tell(request);
     }
 
+    /// Changes when the fabric has news for this process, which voids its rdma_cm briefings.
+    pub fn news(&self) -> u64 {
+        self.shared.signs.doorbell.mail()
+    }
+
     pub fn report(&self, event: impl Into<Event>) {
         self.tell(Request::Report(event.into()));
     }

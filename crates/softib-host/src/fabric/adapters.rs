@@ -57,6 +57,10 @@ impl Attached {
             poller.forget(&self.mailbox);
             poller.watch_for_room(&self.mailbox, Token::Mailbox(self.client));
         }
+        self.flag_news();
+    }
+
+    pub fn flag_news(&self) {
         self.doorbell.flag_mail();
     }
 

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{Pid, PidfdFlags, Signal};
 use softib_os::channel::{Channel, Message, Wait};
+use softib_os::shortcut::Shortcut;
 use softib_proto::errno::Errno;
 use softib_proto::event::Record;
 use softib_proto::fabric::{ClientId, FileKind, Reply, Request};
@@ -22,9 +23,9 @@ const WATCHER_BACKLOG: usize = 1 << 16;
 
 #[derive(Debug)]
 pub(super) struct Session {
-    channel: Channel,
+    pub channel: Channel,
     was_full: bool,
-    pid: Pid,
+    pub pid: Pid,
     /// Readable once the process has died, which a socket that a child inherited would not show.
     process: Option<OwnedFd>,
     role: Role,
@@ -86,21 +87,27 @@ impl<O: Observer> Server<O> {
 
     /// Reads once, handles the calls that are complete, and says whether there may be more.
     pub(super) fn read_session(&mut self, id: u32) -> bool {
-        self.serve_session(id).unwrap_or_else(|_| {
+        let more = self.session(id).and_then(|session| session.channel.read(Wait::No));
+        // The shortcut may hold the last words of a caller whose socket has closed.
+        self.serve_session(id).and(more).unwrap_or_else(|_| {
             self.end_session(id);
             false
         })
     }
 
-    fn serve_session(&mut self, id: u32) -> io::Result<bool> {
-        let more = self.session(id)?.channel.read(Wait::No)?;
+    pub(super) fn read_shortcut(&mut self, id: u32) {
+        self.serve_session(id).unwrap_or_else(|_| self.end_session(id));
+    }
+
+    fn serve_session(&mut self, id: u32) -> io::Result<()> {
         while let Some(message) = self.session(id)?.channel.take_received()? {
             self.handle_message(id, message)?;
         }
+        self.attend_to(id);
         let session = self.sessions.get_mut(&id).ok_or(Errno::ENOENT)?;
         // A caller that died before its answer may have more to say, which the next read finds out.
         let _ = self.poller.flush(&mut session.channel, Token::Session(id), &mut session.was_full);
-        Ok(more)
+        Ok(())
     }
 
     fn session(&mut self, id: u32) -> io::Result<&mut Session> {
@@ -236,9 +243,11 @@ impl<O: Observer> Server<O> {
         descriptors: Vec<OwnedFd>,
     ) -> Outcome {
         let node = self.find_node(node)?;
+        let (shortcut, shortcut_file) = Shortcut::create()?;
         let client = self.attach(id, node, label, descriptors)?;
         let session = self.sessions.get_mut(&id).ok_or(Errno::ENOENT)?;
         session.role = Role::Adapter(client);
+        session.channel.add_shortcut(shortcut);
         // Without a pidfd (before Linux 5.3, or under valgrind) the socket's hang-up has to do.
         session.process = rustix::process::pidfd_open(session.pid, PidfdFlags::empty()).ok();
         if let Some(process) = &session.process {
@@ -249,14 +258,15 @@ impl<O: Observer> Server<O> {
             .values()
             .any(|session| session.role == Role::Watcher { routine_events: true });
         let routine_events = watched || self.observer.wants_routine_events();
-        plain(Answer::Attached {
+        let answer = Answer::Attached {
             client,
             node: self.fabric.subnet().node(node),
             clock: self.clock,
             routine_events,
             ancestor: matches!(rustix::process::child_subreaper(), Ok(Some(_)))
                 .then(|| rustix::process::getpid().as_raw_pid()),
-        })
+        };
+        Ok((answer, vec![shortcut_file]))
     }
 
     fn open_file(&mut self, client: ClientId, kind: FileKind) -> Outcome {

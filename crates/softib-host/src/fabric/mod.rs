@@ -3,10 +3,12 @@
 mod adapters;
 mod calls;
 mod files;
+mod latecomers;
 mod network;
 mod outputs;
 mod poller;
 mod relay;
+mod vigil;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -17,7 +19,7 @@ use std::path::{Path, PathBuf};
 use softib_os::doorbell::{Attention, Doorbell};
 use softib_proto::device::{NodeId, PortId};
 use softib_proto::event::Record;
-use softib_proto::fabric::{ClientId, Fabric};
+use softib_proto::fabric::{ClientId, Fabric, FileId};
 use softib_proto::route::Frame;
 use softib_proto::time::{Duration, Instant};
 
@@ -25,7 +27,9 @@ use self::adapters::Attached;
 use self::calls::Session;
 use self::files::Files;
 pub use self::files::HUSHED;
+use self::latecomers::Latecomer;
 use self::poller::{Poller, Token};
+use self::vigil::Vigil;
 use crate::clock::Clock;
 use crate::directory::Directory;
 use crate::{identity, sysfs};
@@ -83,10 +87,12 @@ pub struct Server<O> {
     doorbell_descriptors: [OwnedFd; 2],
     sessions: BTreeMap<u32, Session>,
     next_session: u32,
+    vigil: Vigil,
     adapters: BTreeMap<ClientId, Attached>,
     /// The last adapter to get a packet while its backlog was full.
     congested: Option<ClientId>,
     files: Files,
+    latecomers: BTreeMap<FileId, Latecomer>,
     network: Option<network::Network>,
     /// The nodes whose sysfs trees exist.
     prepared: BTreeSet<NodeId>,
@@ -124,9 +130,11 @@ impl<O: Observer> Server<O> {
             doorbell_descriptors,
             sessions: BTreeMap::new(),
             next_session: 0,
+            vigil: Vigil::default(),
             adapters: BTreeMap::new(),
             congested: None,
             files: Files::default(),
+            latecomers: BTreeMap::new(),
             network: None,
             prepared: BTreeSet::new(),
             shutting_down: false,
@@ -201,7 +209,7 @@ impl<O: Observer> Server<O> {
         const MOST_TURNS: usize = 10_000;
         for _ in 0..MOST_TURNS {
             let relayed = self.relay();
-            let ready = self.poller.wait(Some(Duration::ZERO))?;
+            let ready = self.look_around()?;
             if ready.is_empty() && !relayed {
                 break;
             }
@@ -217,10 +225,11 @@ impl<O: Observer> Server<O> {
             self.count_direct_traffic();
             self.fabric.handle_timeout(now);
         }
+        self.check_latecomers();
         self.dispatch_outputs();
         let left = end.map(|end| end.saturating_duration_since(std::time::Instant::now()));
-        let ready =
-            if self.relay() { self.poller.wait(Some(Duration::ZERO))? } else { self.sleep(left)? };
+        let stays_awake = self.relay() || self.vigil.lingers();
+        let ready = if stays_awake { self.look_around()? } else { self.sleep(left)? };
         let interrupted = ready.contains(&Token::Interrupt);
         ready.into_iter().for_each(|token| self.handle_ready(token));
         Ok(if self.shutting_down {
@@ -232,17 +241,26 @@ impl<O: Observer> Server<O> {
         })
     }
 
+    /// What is ready now. The shortcuts come first, so that we see what their callers closed before calling.
+    fn look_around(&mut self) -> io::Result<Vec<Token>> {
+        let shortcuts = self.used_shortcuts();
+        Ok(in_order(self.poller.wait(Some(Duration::ZERO))?, shortcuts))
+    }
+
     fn sleep(&mut self, limit: Option<Duration>) -> io::Result<Vec<Token>> {
         self.observer.flush();
         self.doorbell.announce(Attention::Asleep);
         let stall = self.next_stall();
-        let timeout = if self.relay() {
-            Some(Duration::ZERO)
+        let vigil = self.relax_vigil();
+        let ready = if self.relay() || vigil == Some(Duration::ZERO) {
+            self.look_around()
         } else {
             let timer = self.fabric.poll_timeout().map(|deadline| self.clock.until(deadline));
-            [limit, timer, stall].into_iter().flatten().min()
+            let timeouts = [limit, timer, stall, vigil, self.next_latecomer_check()];
+            let ready = self.poller.wait(timeouts.into_iter().flatten().min());
+            // What was left in a shortcut meanwhile is in no hurry, but is older than the call that woke us.
+            ready.map(|ready| in_order(ready, self.used_shortcuts()))
         };
-        let ready = self.poller.wait(timeout);
         self.doorbell.announce(Attention::Awake);
         ready
     }
@@ -260,6 +278,7 @@ impl<O: Observer> Server<O> {
                 while self.read_session(session) {}
                 self.end_session(session);
             }
+            Token::Shortcut(session) => self.read_shortcut(session),
             Token::Session(session) => drop(self.read_session(session)),
             Token::Mailbox(client) => {
                 if let Some(adapter) = self.adapters.get_mut(&client) {
@@ -277,4 +296,10 @@ impl<O: Observer> Server<O> {
         }
         self.dispatch_outputs();
     }
+}
+
+fn in_order(mut tokens: Vec<Token>, more: Vec<Token>) -> Vec<Token> {
+    tokens.extend(more);
+    tokens.sort_unstable();
+    tokens
 }

@@ -35,6 +35,10 @@ impl<O: Observer> Server<O> {
                     adapter.post(&self.poller, &Mail::Notice(notice), Vec::new());
                 }
             }
+            Output::Outdated(client) => {
+                self.adapters.get(&client).inspect(|adapter| adapter.flag_news());
+            }
+            Output::Awaited { file, client } => self.await_listener(file, client),
             Output::Readable { file, readable } => self.files.set_readable(file, readable),
             Output::Slip { file, slip } => self.files.pass_on(file, &slip),
             Output::NodeChanged(node) => {

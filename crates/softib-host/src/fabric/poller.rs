@@ -17,6 +17,8 @@ use softib_proto::fabric::{ClientId, FileId};
 pub(super) enum Token {
     File(FileId),
     Process(u32),
+    /// Has no descriptor: the session's shortcut holds a message.
+    Shortcut(u32),
     Session(u32),
     Mailbox(ClientId),
     Network,
@@ -31,7 +33,7 @@ impl Token {
         let (kind, number) = match self {
             Self::File(file) => (0, file.0),
             Self::Process(session) => (1, session.into()),
-            Self::Session(session) => (2, session.into()),
+            Self::Shortcut(session) | Self::Session(session) => (2, session.into()),
             Self::Mailbox(client) => (3, client.0.into()),
             Self::Listener => (4, 0),
             Self::Doorbell => (5, 0),

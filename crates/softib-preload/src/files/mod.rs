@@ -21,6 +21,7 @@ use softib_host::fabric::HUSHED;
 use softib_proto::errno::Errno;
 use softib_proto::fabric::{FileId, FileKind, Reply, Request};
 
+pub use self::rdma_cm::Knowledge;
 pub use self::turns::Turns;
 use crate::{guard, hooks, process};
 
@@ -157,12 +158,7 @@ impl File {
     }
 
     pub fn request(self, request: Request) -> Result<Reply, Errno> {
-        let process = process::current()?;
-        if matches!(request, Request::RdmaCm(_, softib_proto::rdma_cm::Request::Destroy(_))) {
-            // Without descriptors to spare we only lose this precaution.
-            let _ = self.hush(&process.scratch_pipe);
-        }
-        process.adapter.request(request)
+        process::current()?.adapter.request(request)
     }
 
     /// Makes the file unreadable until the fabric has destroyed an ID. [`HUSHED`] says why.
@@ -187,11 +183,7 @@ impl File {
     /// Repeats `attempt` while it gives `EAGAIN`, waiting in between as a read of the file would.
     fn blocking<T>(self, mut attempt: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
         loop {
-            let in_turn = || {
-                let _turn = process::current()?.turns.wait();
-                attempt()
-            };
-            match contained(in_turn) {
+            match contained(&mut attempt) {
                 Err(Errno::EAGAIN) => {}
                 result => return result,
             }
@@ -238,7 +230,10 @@ impl File {
         // SAFETY: the caller's promise.
         let buffer = unsafe { std::slice::from_raw_parts_mut(buffer, length) };
         match self.kind {
-            Kind::Umad | Kind::UmadWithPKeyIndex => self.blocking(|| umad::read(self, buffer)),
+            Kind::Umad | Kind::UmadWithPKeyIndex => self.blocking(|| {
+                let _turn = process::current()?.turns.wait();
+                umad::read(self, buffer)
+            }),
             Kind::RdmaCm | Kind::Issm => Err(Errno::EINVAL),
         }
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use softib_wire::{Gid, PKey};
 
-use super::{Fabric, Output};
+use super::{ClientId, Fabric, FileId, FileKind, Output};
 use crate::device::{DeviceId, NodeId, PortId};
 use crate::errno::Errno;
 use crate::rdma_cm::{self, NodeCm};
@@ -56,6 +56,35 @@ impl Fabric {
         result
     }
 
+    pub(super) fn handle_rdma_cm(
+        &mut self,
+        client: ClientId,
+        file: FileId,
+        request: rdma_cm::Request,
+    ) -> Result<rdma_cm::Reply, Errno> {
+        let node = self.node_of_file(file, FileKind::RdmaCm)?;
+        let mut reply =
+            self.with_cm(node, |cm, now, subnet| cm.handle_request(now, file, request, subnet));
+        // Only a file's opener is briefed, and it does not see what its children do with the file.
+        let opener = self.files[&file].client;
+        if opener != client {
+            self.outputs.push_back(Output::Outdated(opener));
+            if let Ok(rdma_cm::Reply::Notification(_, briefing)) = &mut reply {
+                *briefing = None;
+            }
+        }
+        reply
+    }
+
+    /// Answers [`Output::Awaited`].
+    pub fn stop_awaiting(&mut self, now: Instant, file: FileId) {
+        self.now = now;
+        if let Ok(node) = self.node_of_file(file, FileKind::RdmaCm) {
+            self.with_cm(node, |cm, now, _| cm.stop_awaiting(now, file));
+            self.settle();
+        }
+    }
+
     fn cancel_deadline(&mut self, node: NodeId, managers: &Managers) {
         if let Some(deadline) = managers.deadline {
             self.cm_deadlines.remove(&(deadline, node));
@@ -67,6 +96,13 @@ impl Fabric {
             rdma_cm::Output::Transmit(from, frame) => self.outgoing.push_back((from, frame)),
             rdma_cm::Output::Readable(file, readable) => {
                 self.outputs.push_back(Output::Readable { file, readable });
+            }
+            rdma_cm::Output::Outdated(file) => {
+                self.outputs.extend(self.files.get(&file).map(|it| Output::Outdated(it.client)));
+            }
+            rdma_cm::Output::Awaited(file) => {
+                let opener = self.files.get(&file).map(|file| file.client);
+                self.outputs.extend(opener.map(|client| Output::Awaited { file, client }));
             }
             rdma_cm::Output::Event(file, event) => {
                 let client = file.and_then(|file| self.files.get(&file)).map(|file| file.client);

@@ -177,6 +177,14 @@ pub enum Output {
         file: FileId,
         readable: bool,
     },
+    /// The client's [`rdma_cm::Briefing`]s no longer hold. Any notice to it means that too.
+    Outdated(ClientId),
+    /// A request waits for a port that the client has bound through this file, but does not listen on yet.
+    /// Call [`super::Fabric::stop_awaiting`] once the client has had a moment to run.
+    Awaited {
+        file: FileId,
+        client: ClientId,
+    },
     /// The node's snapshot changed, and with it what sysfs shows.
     NodeChanged(NodeId),
     Event(Record),

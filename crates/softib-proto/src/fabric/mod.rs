@@ -173,10 +173,7 @@ impl Fabric {
                 return self.handle_umad(file, request).map(Reply::Umad);
             }
             Request::RdmaCm(file, request) => {
-                let node = self.node_of_file(file, FileKind::RdmaCm)?;
-                let reply = self
-                    .with_cm(node, |cm, now, subnet| cm.handle_request(now, file, request, subnet));
-                return reply.map(Reply::RdmaCm);
+                return self.handle_rdma_cm(client, file, request).map(Reply::RdmaCm);
             }
             Request::Cm(file, request) => {
                 let node = self.node_of_file(file, FileKind::Cm)?;

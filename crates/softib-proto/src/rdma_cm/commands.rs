@@ -32,7 +32,10 @@ impl NodeCm {
             Some(Some(id)) if id.file != owner => {
                 Err(Refusal::invalid("the ID is another channel's"))
             }
-            _ => self.serve(file, request, subnet),
+            _ => {
+                request.changed_id().inspect(|&id| self.ids[id].is_briefed = false);
+                self.serve(file, request, subnet)
+            }
         };
         let result = result.map_err(|Refusal { errno, reason }| {
             if errno != Errno::EAGAIN {
@@ -179,7 +182,8 @@ impl NodeCm {
             }
         };
         *count = count.wrapping_add(1);
-        Ok(Reply::Notification(Box::new(notification)))
+        let briefing = self.brief(&notification);
+        Ok(Reply::Notification(Box::new(notification), briefing))
     }
 
     pub(super) fn notify(&mut self, handle: Handle, kind: EventType, status: i32, detail: Detail) {
@@ -190,7 +194,7 @@ impl NodeCm {
         }
     }
 
-    fn describe(&self, handle: Handle) -> Description {
+    pub(super) fn describe(&self, handle: Handle) -> Description {
         let id = &self.ids[handle];
         let guid = |device| self.managers[&device].device().node_guid;
         Description {
@@ -237,7 +241,16 @@ impl Request {
         self.function_and_id().0
     }
 
-    /// With the ID that it acts on.
+    /// The ID that it acts on.
+    pub fn id(&self) -> Option<Handle> {
+        self.function_and_id().1
+    }
+
+    /// The ID whose [`super::Briefing`] it ends.
+    pub fn changed_id(&self) -> Option<Handle> {
+        self.id().filter(|_| !matches!(self, Self::Query(_) | Self::QpAttributes(..)))
+    }
+
     fn function_and_id(&self) -> (&'static str, Option<Handle>) {
         match *self {
             Self::Create { .. } => ("rdma_create_id", None),

@@ -81,6 +81,8 @@ pub(super) struct Id {
     pub psn: Psn,
     pub qkey: Option<QKey>,
     pub events_reported: u32,
+    /// Whether its program may be relying on a [`super::Briefing`].
+    pub is_briefed: bool,
     pub memberships: Vec<Handle>,
 }
 
@@ -104,6 +106,7 @@ impl Id {
             psn,
             qkey: None,
             events_reported: 0,
+            is_briefed: false,
             memberships: Vec::new(),
         }
     }

@@ -193,6 +193,7 @@ impl NodeCm {
 
     /// Tells the ID's program what its connection manager said, and returns the program's file.
     pub(super) fn indicate(&mut self, handle: Handle, indication: IndicationKind) -> FileId {
+        self.outdate(handle);
         let Id { file, phase, cm, .. } = self.ids[handle];
         let notification = match (phase, indication, cm) {
             (Phase::Disconnected, IndicationKind::TimewaitExit, _) => {

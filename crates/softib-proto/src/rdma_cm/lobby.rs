@@ -1,16 +1,22 @@
-//! Holds a request for a moment while its server is between two listeners.
+//! Holds a request for a moment, as a slow network would, while its server is about to listen.
 //!
 //! perftest, for one, ends its listener, tells its client to go on, and only then listens again.
 //! On hardware it wins that race, because the client takes milliseconds to resolve its route. Here
 //! both share the processors, and slowness must not look like absence. So while a port has lost its
-//! listener but still has connections, a request for it waits, as if the network were slow.
+//! listener but still has connections, a request for it waits.
+//!
+//! So does a request for a port that is bound and has no listener yet, but only until the fabric's
+//! driver says that the server has had its chance.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use softib_wire::ServiceId;
 use softib_wire::cm::{Datagram, Message};
 
+use super::id::Phase;
+use super::{NodeCm, Output};
 use crate::device::PortId;
+use crate::fabric::FileId;
 use crate::route::Frame;
 use crate::time::{Duration, Instant};
 
@@ -21,6 +27,8 @@ const MOST_WAITING: usize = 256;
 struct Waiting {
     until: Instant,
     service_id: ServiceId,
+    /// The file that has bound the port, unless the port is between listeners.
+    binder: Option<FileId>,
     port: PortId,
     frame: Frame,
 }
@@ -56,30 +64,54 @@ impl Lobby {
         }
     }
 
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.waiting.front().map(|waiting| waiting.until)
+    }
+}
+
+impl NodeCm {
     /// Keeps the frame if it is a request that should wait.
-    pub fn hold(&mut self, now: Instant, port: PortId, frame: &Frame) -> bool {
-        if self.lapsed.is_empty() || self.waiting.len() >= MOST_WAITING {
+    pub(super) fn hold(&mut self, port: PortId, frame: &Frame) -> bool {
+        let Ok(Datagram { message: Message::Req(req), .. }) = Datagram::parse(&frame.payload)
+        else {
+            return false;
+        };
+        let (until, service_id) = (self.now + LONGEST_WAIT, req.service_id);
+        let is_lapsed = self.lobby.lapsed.contains(&service_id);
+        let binder = self.binder(service_id).filter(|_| !is_lapsed);
+        if !is_lapsed && binder.is_none() || self.lobby.waiting.len() >= MOST_WAITING {
             return false;
         }
-        match Datagram::parse(&frame.payload).map(|datagram| datagram.message) {
-            Ok(Message::Req(req)) if self.lapsed.contains(&req.service_id) => {
-                let (until, service_id) = (now + LONGEST_WAIT, req.service_id);
-                self.waiting.push_back(Waiting { until, service_id, port, frame: frame.clone() });
-                true
-            }
-            _ => false,
-        }
+        self.outputs.extend(binder.map(Output::Awaited));
+        let frame = frame.clone();
+        self.lobby.waiting.push_back(Waiting { until, service_id, binder, port, frame });
+        true
+    }
+
+    /// The file of an ID that has only bound `port`, if nobody listens there.
+    fn binder(&self, port: ServiceId) -> Option<FileId> {
+        let mut holders = self.holders.get(&port)?.iter().map(|&holder| &self.ids[holder]);
+        let bound = holders.clone().find(|id| id.phase == Phase::Bound)?;
+        holders.all(|id| id.phase != Phase::Listening).then_some(bound.file)
     }
 
     /// The oldest request that has no more reason to wait.
-    pub fn release(&mut self, now: Instant) -> Option<(PortId, Frame)> {
-        let is_due = |it: &Waiting| it.until <= now || !self.lapsed.contains(&it.service_id);
-        let Waiting { port, frame, .. } =
-            self.waiting.remove(self.waiting.iter().position(is_due)?)?;
-        Some((port, frame))
+    pub(super) fn release(&mut self) -> Option<(PortId, Frame)> {
+        let has_reason = |it: &Waiting| match it.binder {
+            Some(file) => self.binder(it.service_id) == Some(file),
+            None => self.lobby.lapsed.contains(&it.service_id),
+        };
+        let due =
+            self.lobby.waiting.iter().position(|it| it.until <= self.now || !has_reason(it))?;
+        self.lobby.waiting.remove(due).map(|Waiting { port, frame, .. }| (port, frame))
     }
 
-    pub fn poll_timeout(&self) -> Option<Instant> {
-        self.waiting.front().map(|waiting| waiting.until)
+    /// Answers [`Output::Awaited`]: the requests that wait for this file to listen go on.
+    pub fn stop_awaiting(&mut self, now: Instant, file: FileId) {
+        self.now = now;
+        for waiting in self.lobby.waiting.iter_mut().filter(|it| it.binder == Some(file)) {
+            waiting.until = now;
+        }
+        self.settle(None);
     }
 }

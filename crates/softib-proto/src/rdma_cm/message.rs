@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use softib_wire::cm::{PortSpace, RejectReason};
 use softib_wire::{Gid, Guid, PKey, QKey, Qpn};
 
-use super::Address;
+use super::{Address, Briefing};
 use crate::cm::{Ece, Path};
 use crate::device::PortId;
 use crate::fabric::FileId;
@@ -111,7 +111,7 @@ pub enum Reply {
     EventsReported(u32),
     Description(Box<Description>),
     QpAttributes(Box<QpAttributes>),
-    Notification(Box<Notification>),
+    Notification(Box<Notification>, Option<Box<Briefing>>),
 }
 
 /// What is known of an ID's two ends.

@@ -2,6 +2,7 @@
 
 mod address;
 mod bind;
+mod briefing;
 mod commands;
 mod connect;
 mod direct;
@@ -20,6 +21,7 @@ mod status;
 mod tests;
 
 pub use address::{Address, IbAddress};
+pub use briefing::Briefing;
 pub use event::Event;
 pub use message::{
     Description, Detail, EventType, Handle, Notification, Parameters, Reply, Request, Setting,

@@ -25,6 +25,10 @@ pub enum Output {
     Transmit(PortId, Frame),
     /// The file now has something to read, or no longer has.
     Readable(FileId, bool),
+    /// The briefings that came through this file no longer hold.
+    Outdated(FileId),
+    /// A request waits for an ID of this file to listen.
+    Awaited(FileId),
     /// With the file that it concerns, if that is known.
     Event(Option<FileId>, AnyEvent),
 }
@@ -73,7 +77,7 @@ pub struct NodeCm {
     pub(super) lobby: Lobby,
     pub(super) direct_ids: BTreeSet<(FileId, cm::Handle)>,
     pub(super) direct_replies: Inboxes<Option<cm::Handle>, cm::Reply>,
-    outputs: VecDeque<Output>,
+    pub(super) outputs: VecDeque<Output>,
 }
 
 impl NodeCm {
@@ -125,7 +129,7 @@ impl NodeCm {
     /// Takes a packet that arrived at `port`, for queue pair 1, in the CM's class.
     pub fn handle_frame(&mut self, now: Instant, port: PortId, frame: &Frame) {
         self.now = now;
-        if !self.lobby.hold(now, port, frame) {
+        if !self.hold(port, frame) {
             self.pass_on(port, frame);
             self.settle(None);
         }
@@ -185,7 +189,7 @@ impl NodeCm {
 
     /// Hands on all that the managers have put out. `file` made the call that caused it.
     pub(super) fn settle(&mut self, mut file: Option<FileId>) {
-        while let Some((port, frame)) = self.lobby.release(self.now) {
+        while let Some((port, frame)) = self.release() {
             self.pass_on(port, &frame);
         }
         while let Some((device, indication)) = (self.managers.iter_mut())

@@ -123,8 +123,11 @@ impl NodeCm {
     ) {
         let is_waiting =
             self.ids.get(handle).is_some_and(|id| id.phase == Phase::ResolvingRoute(query));
+        if !is_waiting {
+            return;
+        }
+        self.outdate(handle);
         match path {
-            _ if !is_waiting => {}
             Ok(path) => self.take_path(handle, self.adjusted(handle, path)),
             Err(errno) => {
                 self.ids[handle].phase = Phase::AddressResolved;

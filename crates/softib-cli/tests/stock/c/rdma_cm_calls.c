@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define CHECK(claim) \
     do { \
@@ -169,6 +170,40 @@ static void gids_serve_as_addresses(void)
     CHECK(!rdma_destroy_id(listener) && !rdma_destroy_id(probe));
 }
 
+static struct rdma_cm_id *start_connecting(void)
+{
+    struct rdma_cm_id *client = new_id(RDMA_PS_TCP);
+    resolve(client, &address);
+    CHECK(!rdma_connect(client, &(struct rdma_conn_param){.qp_num = 0x444}));
+    return client;
+}
+
+static void a_withdrawn_request_has_no_attributes(void)
+{
+    struct rdma_cm_id *listener = listen_on(RDMA_PS_TCP, &address), *client = start_connecting();
+    struct rdma_cm_id *server = expect(channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+    int mask;
+    CHECK(attributes(server, IBV_QPS_RTR).dest_qp_num == 0x444 && !rdma_destroy_id(client));
+    FAILS(rdma_init_qp_attr(server, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTR}, &mask), EINVAL);
+    CHECK(!rdma_destroy_id(server) && !rdma_destroy_id(listener));
+}
+
+/* Well within the two seconds that a request waits for a server which only lacks a CPU. */
+static void a_server_that_sleeps_or_works_before_it_listens_is_too_late(void)
+{
+    struct rdma_cm_id *server = new_id(RDMA_PS_TCP), *client;
+    CHECK(!rdma_bind_addr(server, (void *)&address));
+    for (int works = 0; works < 2; works++) {
+        clock_t start = clock();
+        client = start_connecting();
+        while (works && !is_readable(channel))
+            CHECK(clock() - start < CLOCKS_PER_SEC);
+        CHECK(expect(channel, RDMA_CM_EVENT_REJECTED) == client && last.status == 8);
+        CHECK(!rdma_destroy_id(client));
+    }
+    CHECK(!rdma_destroy_id(server));
+}
+
 int main(int count, char **arguments)
 {
     CHECK(count == 3 && inet_pton(AF_INET, arguments[1], &address.sin_addr) == 1);
@@ -179,6 +214,8 @@ int main(int count, char **arguments)
     events_move_with_their_id();
     queue_pairs_of_ones_own_get_matching_attributes_and_options();
     gids_serve_as_addresses();
+    a_withdrawn_request_has_no_attributes();
+    a_server_that_sleeps_or_works_before_it_listens_is_too_late();
     puts("all cases passed");
     return 0;
 }

@@ -3,6 +3,7 @@
 mod abi;
 mod address;
 mod commands;
+mod knowledge;
 mod paths;
 mod responses;
 
@@ -15,6 +16,8 @@ use softib_proto::rdma_cm::{Event, EventType, Reply, Request};
 use zerocopy::{FromBytes, IntoBytes};
 
 use self::commands::{Command, Response};
+pub use self::knowledge::Knowledge;
+use self::knowledge::{Fact, Source};
 use super::File;
 use crate::process::{self, Process};
 
@@ -47,14 +50,10 @@ pub unsafe fn write(file: File, bytes: &[u8]) -> Result<usize, Errno> {
         Some(Response { address: 0, .. }) => return Err(Errno::EFAULT),
         _ => {}
     }
-    // Programs poll for events in their progress loops, where a trip to the fabric would put them to sleep.
-    if matches!(request, Request::GetEvent) && is_quiet(file) {
-        return Err(Errno::EAGAIN);
-    }
     check_privilege(process, &request)?;
-    let fabric::Reply::RdmaCm(reply) = file.request(fabric::Request::RdmaCm(file.id, request))?
-    else {
-        return Err(Errno::EIO);
+    let reply = match process.cm_ids.answer(source(process, file), &request) {
+        Some(reply) => reply,
+        None => carry_out(process, file, request)?,
     };
     if let Some(response) = response {
         let encoded = encode(process, reply, response, room);
@@ -64,6 +63,46 @@ pub unsafe fn write(file: File, bytes: &[u8]) -> Result<usize, Errno> {
         };
     }
     Ok(bytes.len())
+}
+
+fn source(process: &Process, file: File) -> Source {
+    Source { file: file.id, news: process.adapter.news() }
+}
+
+/// Takes a command to the fabric, and waits for the outcome only if that is in doubt.
+fn carry_out(process: &Process, file: File, request: Request) -> Result<Reply, Errno> {
+    let _turn = process.turns.wait();
+    match request {
+        // Programs poll for events in their progress loops, where a trip to the fabric would put them to sleep.
+        Request::GetEvent if is_quiet(file) => return Err(Errno::EAGAIN),
+        // Without descriptors to spare we only lose this precaution.
+        Request::Destroy(_) => drop(file.hush(&process.scratch_pipe)),
+        _ => {}
+    }
+    let source = source(process, file);
+    let fact = process.cm_ids.forget(source, &request);
+    if fact.as_ref().is_some_and(|fact| fact.promises(&request)) {
+        process.adapter.tell(fabric::Request::RdmaCm(file.id, request));
+        return Ok(Reply::Done);
+    }
+    let connected = match request {
+        // An ID that we knew nothing of may be on an inherited file, whose changes we are not told of.
+        Request::Connect(id, _) | Request::Accept { id, .. } => fact.map(|_| id),
+        _ => None,
+    };
+    let fabric::Reply::RdmaCm(mut reply) =
+        file.request(fabric::Request::RdmaCm(file.id, request))?
+    else {
+        return Err(Errno::EIO);
+    };
+    if let Some(id) = connected {
+        process.cm_ids.learn(source, id, Fact::Connected);
+    } else if let Reply::Notification(notification, briefing) = &mut reply
+        && let Some(briefing) = briefing.take()
+    {
+        process.cm_ids.learn(source, notification.id, Fact::Briefed(briefing));
+    }
+    Ok(reply)
 }
 
 /// Whether the file has no event, and its fabric is still there.
@@ -99,7 +138,7 @@ fn encode(process: &Process, reply: Reply, response: Response, room: usize) -> V
         Reply::QpAttributes(attributes) => {
             responses::qp_attributes(&attributes).as_bytes().to_vec()
         }
-        Reply::Notification(notification) => {
+        Reply::Notification(notification, _) => {
             // On a wire the peer's last data comes before its goodbye. Here they travel apart.
             if matches!(notification.kind, EventType::Disconnected | EventType::Rejected) {
                 process.adapter.with(|_, _| ());

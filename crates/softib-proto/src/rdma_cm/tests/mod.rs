@@ -1,5 +1,6 @@
 //! rdma_cm as programs see it, through a whole fabric.
 
+mod briefings;
 mod connecting;
 mod ports;
 mod replay;
@@ -39,6 +40,9 @@ struct Rig {
     fabric: Fabric,
     now: Instant,
     readable: BTreeSet<FileId>,
+    /// How often briefings were voided, and the files whose servers a request has waited for.
+    outdated: u32,
+    awaited: Vec<FileId>,
     complaints: Vec<String>,
     to_network: Vec<Frame>,
 }
@@ -50,6 +54,8 @@ impl Rig {
             fabric,
             now: Instant(0),
             readable: BTreeSet::new(),
+            outdated: 0,
+            awaited: Vec::new(),
             complaints: Vec::new(),
             to_network: Vec::new(),
         }
@@ -82,6 +88,8 @@ impl Rig {
                 fabric::Output::Event(record) if record.event.is_failure() => {
                     self.complaints.push(record.to_string())
                 }
+                fabric::Output::Outdated(_) => self.outdated += 1,
+                fabric::Output::Awaited { file, .. } => self.awaited.push(file),
                 fabric::Output::Network { frame, .. } => self.to_network.push(frame),
                 _ => {}
             }
@@ -116,7 +124,7 @@ impl Rig {
     fn next(&mut self, channel: Channel) -> Option<Notification> {
         let was_readable = self.readable.contains(&channel.file);
         let notification = match self.ask(channel, Request::GetEvent) {
-            Ok(Reply::Notification(notification)) => Some(*notification),
+            Ok(Reply::Notification(notification, _)) => Some(*notification),
             _ => None,
         };
         assert_eq!(notification.is_some(), was_readable);

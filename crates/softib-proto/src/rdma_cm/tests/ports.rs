@@ -131,3 +131,21 @@ fn a_request_waits_briefly_for_a_server_that_is_between_listeners() {
     rig.connect(late, TCP, SERVER, 4);
     assert_eq!(rig.expect(late, EventType::Rejected).status, 8);
 }
+
+#[test]
+fn a_request_for_a_bound_port_waits_until_its_server_listens_or_has_had_its_chance() {
+    let (mut rig, server, client) = Rig::pair(LinkLayer::InfiniBand);
+    let id = rig.create(server, TCP);
+    rig.tell(server, Request::Bind(id, at(SERVER)));
+
+    rig.connect(client, TCP, SERVER, 1);
+    assert_eq!((rig.next(client), &rig.awaited[..]), (None, &[server.file][..]));
+    rig.fabric.stop_awaiting(rig.now, server.file);
+    rig.drain();
+    assert_eq!(rig.expect(client, EventType::Rejected).status, 8);
+
+    rig.connect(client, TCP, SERVER, 2);
+    rig.tell(server, Request::Listen { id, backlog: 0 });
+    rig.expect(server, EventType::ConnectRequest);
+    assert_eq!(rig.next(client), None);
+}
