@@ -69,7 +69,7 @@ impl<T: Copy> Queue<T> {
         self.slots.get(self.head).filter(|_| self.length != 0)
     }
 
-    /// Where the next entry will lie: a number below the depth that no other entry has.
+    /// Where the next entry will lie: a number below the depth, its own until a resize or `retain` moves it.
     #[inline(always)]
     pub fn next_slot(&self) -> usize {
         self.slot(self.length)

@@ -56,11 +56,9 @@ impl Guests {
         self.srqs.remove(&number);
         self.unfinished.retain(|&(srq, _), _| srq != number);
     }
-}
 
-impl Guests {
     #[inline]
-    pub(in crate::transport) fn are_present(&self) -> bool {
+    pub fn are_present(&self) -> bool {
         !self.present.is_empty()
     }
 }
