@@ -5,12 +5,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::event::EventfdFlags;
 
 use crate::shared::SharedMemory;
+pub use crate::shared::barrier;
 
 const SIZE: usize = 4096;
 const ATTENTION_AT: usize = 0;
@@ -27,12 +27,6 @@ pub enum Attention {
     Polling = 1,
     /// Before it sleeps again.
     Awake = 2,
-}
-
-/// Orders this thread's earlier stores before its later loads.
-#[inline]
-pub fn barrier() {
-    fence(SeqCst);
 }
 
 /// One process's doorbell, as held by its owner or by a peer.

@@ -3,12 +3,19 @@
 use std::ffi::c_void;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, fence};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 use crate::view::{Source, Target};
+
+/// Orders this thread's earlier stores before its later loads.
+#[inline]
+pub fn barrier() {
+    fence(SeqCst);
+}
 
 /// Pages that are unmapped on drop.
 #[derive(Debug)]
