@@ -257,7 +257,8 @@ impl Shell {
                 chown(self.path(name), Some(NOBODY), Some(NOBODY)).unwrap();
             }
         }
-        let softib = Path::new(env!("CARGO_BIN_EXE_softib"));
+        let chosen = std::env::var_os("SOFTIB");
+        let softib = Path::new(chosen.as_deref().unwrap_or(env!("CARGO_BIN_EXE_softib").as_ref()));
         self.install(softib, "softib");
         let library = softib.with_file_name("libsoftib_preload.so");
         if library.exists() {
