@@ -15,8 +15,6 @@ fn pingpong(shell: &Shell, program: &str) {
 
 fn qperf(shell: &Shell, tests: &str) {
     let connection = if shell.is_roce() { "-cm1" } else { "" };
-    // Its server names its port before it listens there, and counts on a slower network than ours.
-    shell.run("softib fault 'delay cm.req by=250ms'");
     let line = format!("qperf -lp $PORT -t 1 {connection} 127.0.0.1 {tests} quit");
     let client = shell.pair("qperf -lp $PORT", &line).client;
     let results = client.stdout.lines().filter(|line| line.ends_with(':')).count();

@@ -5,6 +5,7 @@
 //! time. A server that sleeps or works before it listens loses the race, as it would on hardware.
 
 use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
@@ -65,25 +66,30 @@ impl<O: Observer> Server<O> {
     }
 }
 
-/// Of all the threads of a process.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Activity {
     is_runnable: bool,
     cpu_time: Duration,
 }
 
 impl Activity {
+    /// Of all its threads, but for any that ends meanwhile.
     fn of(process: Pid) -> Option<Self> {
-        let mut activity = Self::default();
-        for thread in fs::read_dir(format!("/proc/{}/task", process.as_raw_pid())).ok()? {
-            let thread = thread.ok()?.path();
-            let status = fs::read(thread.join("stat")).ok()?;
-            // The state follows the name, which may hold any byte. `D` is a wait for a page.
-            let after_name = status.rsplit(|&byte| byte == b')').next()?;
-            activity.is_runnable |= matches!(after_name, [b' ', b'R' | b'D', ..]);
-            let times = fs::read_to_string(thread.join("schedstat")).ok()?;
-            activity.cpu_time += Duration::from_nanos(times.split(' ').next()?.parse().ok()?);
-        }
-        Some(activity)
+        let threads = fs::read_dir(format!("/proc/{}/task", process.as_raw_pid())).ok()?;
+        threads.flatten().filter_map(|thread| Self::of_thread(&thread.path())).reduce(|a, b| Self {
+            is_runnable: a.is_runnable || b.is_runnable,
+            cpu_time: a.cpu_time.saturating_add(b.cpu_time),
+        })
+    }
+
+    fn of_thread(directory: &Path) -> Option<Self> {
+        let status = fs::read(directory.join("stat")).ok()?;
+        // The state follows the name, which may hold any byte. `D` is a wait for a page.
+        let after_name = status.rsplit(|&byte| byte == b')').next()?;
+        let times = fs::read_to_string(directory.join("schedstat")).ok()?;
+        Some(Self {
+            is_runnable: matches!(after_name, [b' ', b'R' | b'D', ..]),
+            cpu_time: Duration::from_nanos(times.split(' ').next()?.parse().ok()?),
+        })
     }
 }
