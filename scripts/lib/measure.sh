@@ -20,5 +20,5 @@ cmtime_microseconds() {
     $launcher pair "$line" "$line -s ${address:-127.0.0.1} 2>&1" | awk -F: '
         tolower($0) ~ /error|fail/ { print > "/dev/stderr"; failed = 1 }
         NF == 2 && split($2, figures, " ") == 4 { total += figures[1] }
-        END { if (failed) exit 1; print total * 1000 / '"$1"' }'
+        END { if (failed || !total) exit 1; print total * 1000 / '"$1"' }'
 }
