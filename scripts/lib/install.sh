@@ -99,6 +99,6 @@ build_softib() {
 
 install_test_packages() {
     local packages
-    read -rd '' -a packages < <(grep -v '^#' scripts/lib/packages.txt)
+    mapfile -t packages < <(grep -v '^#' scripts/lib/packages.txt | xargs -n 1)
     install_packages "${packages[@]}"
 }
