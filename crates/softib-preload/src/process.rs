@@ -31,7 +31,7 @@ static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 
 impl Process {
     /// Fails if a fault rule says that this call of `verb` must.
-    #[inline(always)]
+    #[inline(never)]
     pub fn check_verb(&self, verb: &'static str) -> Result<(), Errno> {
         self.adapter.check_verb(verb).inspect_err(|_| _ = self.first_failed_verb.set(verb))
     }

@@ -102,7 +102,8 @@ impl Machine {
 
     fn apply_faults(&mut self, faults: AdapterFaults) {
         faults.apply_to(&mut self.engine);
-        self.signs.has_failing_verbs.store(!faults.verbs.is_empty(), Relaxed);
+        let moves_data = |verb: &String| verb.starts_with("ibv_post_") || verb == "ibv_poll_cq";
+        self.signs.has_failing_data_verbs.store(faults.verbs.iter().any(moves_data), Relaxed);
         *self.signs.failing_verbs.lock() = faults.verbs;
     }
 

@@ -72,7 +72,7 @@ struct Signs {
     doorbell: Doorbell,
     polls: AtomicU64,
     closed: AtomicBool,
-    has_failing_verbs: AtomicBool,
+    has_failing_data_verbs: AtomicBool,
     failing_verbs: Lock<Vec<String>>,
 }
 
@@ -126,7 +126,7 @@ impl Adapter {
             doorbell,
             polls: AtomicU64::new(0),
             closed: AtomicBool::new(false),
-            has_failing_verbs: AtomicBool::new(false),
+            has_failing_data_verbs: AtomicBool::new(false),
             failing_verbs: Lock::new(Vec::new()),
         });
         let mut machine = Machine {
@@ -194,18 +194,14 @@ impl Adapter {
         self.tell(Request::Report(event.into()));
     }
 
-    /// Fails if a fault rule says that this call of `verb` must.
+    /// Whether a fault rule names a verb that posts or polls. Until one does, those verbs need not be checked.
     #[inline(always)]
-    pub fn check_verb(&self, verb: &str) -> Result<(), Errno> {
-        if self.shared.signs.has_failing_verbs.load(Relaxed) {
-            self.ask_rules(verb)
-        } else {
-            Ok(())
-        }
+    pub fn has_failing_data_verbs(&self) -> bool {
+        self.shared.signs.has_failing_data_verbs.load(Relaxed)
     }
 
-    #[cold]
-    fn ask_rules(&self, verb: &str) -> Result<(), Errno> {
+    /// Fails if a fault rule says that this call of `verb` must.
+    pub fn check_verb(&self, verb: &str) -> Result<(), Errno> {
         if self.shared.signs.failing_verbs.lock().iter().any(|name| name == verb) {
             self.request(Request::CheckVerb(verb.to_owned()))?;
         }

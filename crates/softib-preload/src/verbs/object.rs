@@ -74,7 +74,9 @@ impl<C, T> Object<C, T> {
     #[inline(always)]
     pub fn adapter_for(&self, verb: &'static str) -> Result<&'static Adapter> {
         let adapter = self.adapter()?;
-        self.process.check_verb(verb)?;
+        if adapter.has_failing_data_verbs() {
+            self.process.check_verb(verb)?;
+        }
         Ok(adapter)
     }
 }
