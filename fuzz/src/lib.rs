@@ -1,18 +1,69 @@
-//! What the fuzz targets share.
+//! Fuzz targets for every parser. `scripts/fuzz` runs them under libFuzzer, and `tests/` on seeded mutations.
+
+mod kernel;
+pub mod seeds;
+mod stand_ins;
+pub mod targets;
+
+/// Compiles modules that their own crates do not export. The targets use only parts of them.
+macro_rules! borrow {
+    ($($name:ident = $path:literal,)*) => {$(
+        #[allow(unused)]
+        #[path = $path]
+        mod $name;
+    )*};
+}
+
+borrow! {
+    abi = "../../crates/softib-preload/src/abi/mod.rs",
+    files = "../../crates/softib-preload/src/files/mod.rs",
+    lane = "../../crates/softib-host/src/lane.rs",
+    protocol = "../../crates/softib-host/src/protocol.rs",
+    slips = "../../crates/softib-host/src/slips.rs",
+    tally = "../../crates/softib-host/src/tally.rs",
+}
 
 use serde::de::DeserializeOwned;
+use softib_host::{self as clock, network};
+use softib_proto::fabric::{Fabric, Output};
+use softib_proto::time::{Duration, Instant};
+use stand_ins::{guard, hooks, process};
+
+/// Longer scripts find nothing new, and are slow.
+const MOST_STEPS: usize = 100;
 
 /// Reads the fuzzer's bytes as a script, skipping those that start no step.
-pub fn steps<Step: DeserializeOwned>(mut bytes: &[u8]) -> impl Iterator<Item = Step> {
-    std::iter::from_fn(move || {
-        loop {
-            match postcard::take_from_bytes(bytes) {
-                Ok((step, rest)) => {
-                    bytes = rest;
-                    return Some(step);
-                }
-                Err(_) => bytes = bytes.get(1..)?,
+fn steps<Step: DeserializeOwned>(mut bytes: &[u8]) -> impl Iterator<Item = Step> {
+    let next = move || loop {
+        match postcard::take_from_bytes(bytes) {
+            Ok((step, rest)) => {
+                bytes = rest;
+                return Some(step);
             }
+            Err(_) => bytes = bytes.get(1..)?,
         }
-    })
+    };
+    std::iter::from_fn(next).take(MOST_STEPS)
+}
+
+/// From a microsecond to half a minute after `now`.
+fn later(now: Instant, doublings: u8) -> Instant {
+    now + Duration::from_micros(1 << (doublings % 26))
+}
+
+/// Words the fabric's events, and returns its other outputs.
+fn drain(fabric: &mut Fabric) -> Vec<Output> {
+    let mut outputs = Vec::new();
+    while let Some(output) = fabric.poll_output() {
+        match output {
+            Output::Event(record) => _ = (record.to_string(), record.event.advice()),
+            other => outputs.push(other),
+        }
+    }
+    outputs
+}
+
+/// Input must not be able to send commands to a terminal.
+fn assert_printable(text: &str) {
+    assert!(text.chars().all(|c| matches!(c, '\n' | '\t') || !c.is_control()), "{text:?}");
 }

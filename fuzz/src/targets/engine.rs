@@ -1,32 +1,59 @@
 //! Packets for queue pairs that have work outstanding. None may reach memory that it has no right to.
-#![no_main]
 
-use serde::Deserialize;
-use softib_proto::device::{LinkLayer, NodeId, Port};
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+use softib_proto::device::{Device, LinkLayer, NodeId, Port};
 use softib_proto::route::{AddressVector, Route};
 use softib_proto::subnet::{Manager, Subnet};
-use softib_proto::time::{Duration, Instant};
+use softib_proto::time::Instant;
 use softib_proto::topology::Topology;
 use softib_proto::transport::*;
 use softib_wire::packet::Headers;
-use softib_wire::{Mtu, Psn, QKey, Qpn, RKey};
+use softib_wire::{Mtu, PKey, Psn, QKey, Qpn, RKey};
+
+use crate::seeds::{self, Seeds};
 
 const REGION_LEN: u64 = 4096;
 const WRITABLE: MemoryId = MemoryId(0);
 const READ_ONLY: MemoryId = MemoryId(1);
 const KINDS: [QpKind; 3] = [QpKind::Rc, QpKind::Uc, QpKind::Ud];
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 enum Step {
-    Packet { headers: [[u8; 26]; 2], length: u16, is_run: bool },
-    Post { qp: u8, work: u8, length: u16 },
-    Receive { qp: u8, length: u16 },
-    Wait { doublings: u8 },
+    /// The headers are padded with zeros.
+    Packet {
+        headers: Vec<u8>,
+        length: u16,
+        run: u8,
+    },
+    Post {
+        qp: u8,
+        work: u8,
+        length: u16,
+    },
+    Receive {
+        qp: u8,
+        length: u16,
+    },
+    Wait {
+        doublings: u8,
+    },
+    /// How the link behaves from now on.
+    Link {
+        room: u8,
+        is_lossy: bool,
+        is_slow: bool,
+    },
 }
 
 /// Memory that only checks what is asked of it.
+#[derive(Clone, Copy)]
 struct Guard {
     payload_len: u32,
+    room: Room,
+    is_lossy: bool,
+    is_slow: bool,
 }
 
 fn check(span: Span, is_write: bool) -> Result<(), Fault> {
@@ -40,11 +67,15 @@ impl Inbound for Guard {
         assert!(skip + to.length <= self.payload_len);
         check(to, true)
     }
+
+    fn word(&mut self) -> Option<[u8; 8]> {
+        (self.payload_len == 8).then_some([0; 8])
+    }
 }
 
 impl Link for Guard {
     fn room(&mut self, _: &mut Destination<'_>) -> Room {
-        Room::Packet
+        self.room
     }
 
     fn send(
@@ -59,12 +90,12 @@ impl Link for Guard {
         spans.iter().try_for_each(|span| check(*span, false))
     }
 
-    fn is_slow(&mut self, _: &mut Destination<'_>) -> bool {
-        false
+    fn is_slow(&mut self, _: &mut Destination<'_>, _: &mut Option<u32>) -> bool {
+        self.is_slow
     }
 
     fn is_lossy(&mut self, _: &mut Destination<'_>) -> bool {
-        true
+        self.is_lossy
     }
 
     fn write(&mut self, to: Span, bytes: &[u8]) -> Result<(), Fault> {
@@ -135,6 +166,7 @@ fn ready_qp(engine: &mut Engine, pd: PdId, cq: CqId, port: &Port, index: usize) 
 
 /// Aims a packet at a queue pair that exists, and mostly with a key that does.
 fn aimed(mut headers: Headers, keys: [RKey; 2]) -> Headers {
+    headers.bth.pkey.0 ^= PKey::DEFAULT.0;
     headers.bth.dest_qp = qpn(headers.bth.dest_qp.get() as usize % KINDS.len());
     let reth_key = headers.reth.iter_mut().map(|reth| &mut reth.rkey);
     for key in reth_key
@@ -146,10 +178,13 @@ fn aimed(mut headers: Headers, keys: [RKey; 2]) -> Headers {
     headers
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let subnet =
-        Subnet::new(&Topology::single(LinkLayer::InfiniBand, Vec::new()), Manager::BuiltIn);
-    let devices = subnet.node(NodeId(0)).devices;
+static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
+    let topology = Topology::single(LinkLayer::InfiniBand, Vec::new());
+    Subnet::new(&topology, Manager::BuiltIn).node(NodeId(0)).devices
+});
+
+pub fn run(bytes: &[u8]) {
+    let devices = DEVICES.clone();
     let port = devices[0].ports[0].clone();
     let mut engine = Engine::new(devices, 1);
     let pd = engine.alloc_pd(port.id.device).unwrap();
@@ -165,15 +200,23 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let qps = [0, 1, 2].map(|index| ready_qp(&mut engine, pd, cq, &port, index));
     let route = Route { slid: port.lid, dlid: port.lid, ..Route::default() };
     let sge = |length: u16| [Sge { address: 0, length: length.into(), key: keys[0].0 }];
-    let (mut now, mut link) = (Instant(0), Guard { payload_len: 0 });
-    for step in softib_fuzz::steps(bytes) {
+    let mut link = Guard { payload_len: 0, room: Room::Packet, is_lossy: false, is_slow: false };
+    let mut now = Instant(0);
+    let ah = engine.create_ah(pd, &AddressVector { port: 1, dlid: port.lid, ..Default::default() });
+    for step in crate::steps(bytes) {
         match step {
-            Step::Packet { headers, length, is_run } => {
-                let headers = aimed(Headers::parse(headers.as_flattened()).unwrap().0, keys);
-                let (length, run) = (length.into(), is_run.then_some(Mtu::B256));
+            Step::Packet { mut headers, length, run } => {
+                headers.resize(Headers::MAX_LEN, 0);
+                let headers = aimed(Headers::parse(&headers).unwrap().0, keys);
+                let (length, run) = (length.into(), Mtu::from_code(run));
                 let arrival =
                     Arrival { port: port.id, route: &route, headers: &headers, length, run };
-                engine.handle_packet(now, arrival, &mut Guard { payload_len: length }, &mut link);
+                engine.handle_packet(
+                    now,
+                    arrival,
+                    &mut Guard { payload_len: length, ..link },
+                    &mut link,
+                );
             }
             Step::Post { qp, work, length } => {
                 let at = Remote::default();
@@ -182,24 +225,33 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                     Work::Write { to: at, immediate: None },
                     Work::Read { from: at },
                     Work::FetchAdd { at, add: 1 },
+                    Work::AtomicWrite { to: at, value: [0; 8] },
+                    Work::Flush { at, length: 8, placement: 1, selectivity: 0 },
+                    Work::SendInvalidate(at.key),
                 ];
+                let flags = SendFlags::from_bits_truncate(work >> 5);
+                let target = match KINDS[usize::from(qp) % qps.len()] {
+                    QpKind::Ud => Target::Datagram { ah: ah.unwrap(), qpn: qpn(0), qkey: QKey(0) },
+                    _ => Target::Connected,
+                };
                 let (work, data) =
                     (works[usize::from(work) % works.len()], Data::Registered(&sge(length)));
-                let request = SendRequest {
-                    id: 0,
-                    work,
-                    data,
-                    flags: SendFlags::empty(),
-                    target: Target::Connected,
-                };
-                let _ = engine.post_send(now, qps[usize::from(qp) % qps.len()], &request);
+                let request = SendRequest { id: 0, work, data, flags, target };
+                let qp = qps[usize::from(qp) % qps.len()];
+                if !engine.send_at_once(qp, &request, || now, &mut link) {
+                    let _ = engine.post_send(now, qp, &request);
+                }
             }
             Step::Receive { qp, length } => {
                 _ = engine.post_recv(qps[usize::from(qp) % qps.len()], 0, &sge(length))
             }
             Step::Wait { doublings } => {
-                now = now + Duration::from_micros(1 << (doublings % 26));
+                now = crate::later(now, doublings);
                 engine.handle_timeout(now, &mut link);
+            }
+            Step::Link { room, is_lossy, is_slow } => {
+                let room = [Room::Packet, Room::Full, Room::Run(1000)][usize::from(room) % 3];
+                link = Guard { room, is_lossy, is_slow, ..link };
             }
         }
         engine.transmit(now, &mut link);
@@ -208,4 +260,31 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             let _ = (event.to_string(), event.advice());
         }
     }
-});
+}
+
+/// Every opcode, for each kind of work that may be waiting for it.
+pub fn seeds() -> Seeds {
+    let mut all = Vec::new();
+    for (qp, transport) in [(0, 0x00), (1, 0x20), (2, 0x60)] {
+        for (operation, work) in
+            (0..32).flat_map(|operation| [0, 1, 2, 3].map(|work| (operation, work)))
+        {
+            for length in [0, 8, 256] {
+                let packet = |psn| {
+                    let mut headers =
+                        vec![transport | operation, 0, 0, 0, 0, 0, 0, qp, 0x80, 0, 0, psn];
+                    headers.extend([[0; 14].as_slice(), &u16::to_be_bytes(length)].concat());
+                    Step::Packet { headers, length, run: 0 }
+                };
+                let post =
+                    Step::Post { qp, work, length: if work == 3 { 8 } else { 600 - 2 * length } };
+                let link =
+                    Step::Link { room: operation & 2, is_lossy: length == 8, is_slow: false };
+                let (receive, wait) =
+                    (Step::Receive { qp, length: 900 }, Step::Wait { doublings: 12 });
+                all.push(seeds::script(&[link, post, receive, packet(0), wait, packet(1)]));
+            }
+        }
+    }
+    all
+}

@@ -1,0 +1,192 @@
+//! A fabric of two hosts on a virtual clock, behind the preloaded library's own device files.
+
+use std::cell::RefCell;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use rustix::pipe::PipeFlags;
+use serde::{Deserialize, Serialize};
+use softib_proto::device::{LinkLayer, Node, NodeId, Port, PortId};
+use softib_proto::errno::Errno;
+use softib_proto::fabric::{Answer, ClientId, Fabric, FileId, FileKind, Options, Output, Request};
+use softib_proto::route::Frame;
+use softib_proto::time::Instant;
+use softib_proto::topology::Topology;
+
+use crate::files::{self, File, Name};
+
+const RULES: [&str; 10] = [
+    "drop mad count=1",
+    "drop mad nth=2",
+    "duplicate mad count=3",
+    "delay mad by=1ms",
+    "reorder mad",
+    "partition a b",
+    "down b",
+    "crash a",
+    "crash b",
+    "heal",
+];
+
+/// What can happen to the programs on the two hosts, whichever files they use.
+#[derive(Serialize, Deserialize)]
+pub enum Mishap {
+    Wait {
+        doublings: u8,
+    },
+    Fault(u8),
+    /// Sends one of the packets so far again, with some bytes replaced.
+    Forge {
+        packet: u8,
+        edits: Vec<(u8, u8)>,
+        is_reflected: bool,
+    },
+    Close(u8),
+    Status,
+}
+
+struct Pipe {
+    id: FileId,
+    /// The program's descriptor.
+    reader: Option<OwnedFd>,
+    writer: OwnedFd,
+    is_readable: Option<bool>,
+}
+
+pub struct Kernel {
+    fabric: Fabric,
+    now: Instant,
+    /// The host whose program acts next.
+    pub host: u32,
+    clients: [ClientId; 2],
+    /// How often each program's briefings were voided.
+    pub news: [u64; 2],
+    pipes: Vec<Pipe>,
+    packets: Vec<(PortId, Frame)>,
+}
+
+thread_local!(static KERNEL: RefCell<Option<Kernel>> = const { RefCell::new(None) });
+
+pub fn with<R>(call: impl FnOnce(&mut Kernel) -> R) -> R {
+    KERNEL.with_borrow_mut(|kernel| call(kernel.as_mut().unwrap()))
+}
+
+/// Replaces the last fabric. Most values of `choice` give InfiniBand with its own manager.
+pub fn boot(choice: u8) {
+    let link = if choice % 4 == 1 { LinkLayer::Roce } else { LinkLayer::InfiniBand };
+    let (built_in_manager, backlog_limit) = (choice % 4 != 2, 2);
+    let options = Options { built_in_manager, backlog_limit, capture: true, ..Options::default() };
+    let mut fabric = Fabric::new(&Topology::star(&["a", "b"], link).unwrap(), options).unwrap();
+    let clients = [0, 1].map(|host| fabric.attach(NodeId(host), "fuzz".into()));
+    let (pipes, packets) = (Vec::new(), Vec::new());
+    KERNEL.set(Some(Kernel {
+        fabric,
+        now: Instant(0),
+        host: 0,
+        clients,
+        news: [0; 2],
+        pipes,
+        packets,
+    }));
+}
+
+/// Opens a file for the host that acts next. It lasts until it is closed, or the next boot.
+pub fn open(name: Name) -> Option<RawFd> {
+    let fd = files::open(name, libc::O_NONBLOCK).ok()?;
+    // SAFETY: `open` has just given the descriptor up.
+    let reader = unsafe { std::os::fd::FromRawFd::from_raw_fd(fd) };
+    with(|kernel| kernel.pipes.last_mut().unwrap().reader = Some(reader));
+    Some(fd)
+}
+
+/// The file, unless it was closed.
+pub fn file(fd: RawFd) -> Option<File> {
+    let is_it = |pipe: &Pipe| pipe.reader.as_ref().is_some_and(|reader| reader.as_raw_fd() == fd);
+    with(|kernel| kernel.pipes.iter().any(is_it)).then(|| File::of(fd)).flatten()
+}
+
+impl Kernel {
+    pub fn node(&self) -> Node {
+        self.fabric.subnet().node(NodeId(self.host))
+    }
+
+    pub fn port(&self, host: u32) -> Port {
+        self.fabric.subnet().node(NodeId(host)).devices[0].ports[0].clone()
+    }
+
+    pub fn request(&mut self, request: Request) -> Answer {
+        let answer =
+            self.fabric.handle_request(self.now, self.clients[self.host as usize], request);
+        self.dispatch();
+        answer
+    }
+
+    pub fn open_file(&mut self, kind: FileKind) -> Result<(OwnedFd, FileId), Errno> {
+        let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::NONBLOCK).unwrap();
+        let id = FileId(rustix::fs::fstat(&writer).unwrap().st_ino);
+        self.request(Request::Open { file: id, kind })?;
+        self.pipes.push(Pipe { id, reader: None, writer, is_readable: None });
+        Ok((reader, id))
+    }
+
+    pub fn send(&mut self, from: PortId, frame: Frame) {
+        self.fabric.handle_frame(self.now, from, frame);
+        self.dispatch();
+    }
+
+    pub fn suffer(&mut self, mishap: Mishap) {
+        match mishap {
+            Mishap::Wait { doublings } => {
+                self.now = crate::later(self.now, doublings);
+                self.fabric.handle_timeout(self.now);
+            }
+            Mishap::Fault(rule) => {
+                _ = self.request(Request::Fault(RULES[usize::from(rule) % RULES.len()].into()))
+            }
+            Mishap::Forge { packet, edits, is_reflected } => {
+                let Some((mut from, mut frame)) = self.packets.get(usize::from(packet)).cloned()
+                else {
+                    return;
+                };
+                for (at, byte) in edits {
+                    frame.payload[usize::from(at)] = byte;
+                }
+                if is_reflected {
+                    frame.route = frame.route.reversed();
+                    from = self.port((self.port(0).id == from).into()).id;
+                }
+                self.send(from, frame);
+            }
+            Mishap::Close(index) if usize::from(index) < self.pipes.len() => {
+                self.fabric.close_file(self.now, self.pipes.remove(index.into()).id)
+            }
+            Mishap::Close(_) => {}
+            Mishap::Status => _ = self.request(Request::Status),
+        }
+        self.dispatch();
+    }
+
+    fn dispatch(&mut self) {
+        for output in crate::drain(&mut self.fabric) {
+            let pipe = |id| self.pipes.iter().position(|pipe| pipe.id == id);
+            match output {
+                Output::Captured { port, frame, .. } => self.packets.push((port, frame)),
+                Output::Slip { file, slip } if let Some(index) = pipe(file) => {
+                    crate::slips::write(&self.pipes[index].writer, &slip).unwrap()
+                }
+                Output::Readable { file, readable } if let Some(index) = pipe(file) => {
+                    self.pipes[index].is_readable = Some(readable)
+                }
+                Output::Outdated(client) | Output::Notice { client, .. } => {
+                    self.news[usize::from(client == self.clients[1])] += 1
+                }
+                _ => {}
+            }
+        }
+        for Pipe { reader, writer, is_readable, .. } in &self.pipes {
+            if let (Some(reader), Some(is_readable)) = (reader, *is_readable) {
+                let _ = rustix::io::read(reader, &mut [0]);
+                let _ = rustix::io::write(writer, &[1][..is_readable.into()]);
+            }
+        }
+    }
+}

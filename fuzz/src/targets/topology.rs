@@ -1,0 +1,55 @@
+//! Topology files in both formats. A small one that loads must also come up.
+
+use softib_proto::device::NodeId;
+use softib_proto::fabric::{Fabric, Options};
+use softib_proto::topology::Topology;
+
+use crate::seeds::{self, Seeds};
+
+pub fn run(bytes: &[u8]) {
+    match Topology::parse("fuzz", bytes) {
+        Ok(topology) if topology.devices.len() <= 64 => {
+            let Ok(fabric) = Fabric::new(&topology, Options::default()) else { return };
+            (0..topology.hosts.len() as u32)
+                .for_each(|node| _ = fabric.subnet().node(NodeId(node)));
+        }
+        Ok(_) => {}
+        Err(error) => crate::assert_printable(&error.to_string()),
+    }
+}
+
+const EVERY_KEY: &str = r#"version = 1
+link_layer = "infiniband"
+mtu = 2048
+rate = "4xEDR"
+limits = { max_qp = 9, max_mr_size = 4096 }
+subnet = { lmc = 1, prefix = "fe80::", m_key = 7, m_key_protection = 2 }
+switch = [{ name = "s", ports = 4, guid = 0x10, description = "top", mtu = 1024, rate = "1xSDR" }]
+network = [{ name = "n", routed = true }]
+link = [{ ends = ["s/2", "a/x/1"], mtu = 512, rate = "12xNDR" }]
+[[node]]
+name = "a"
+limits = { max_cq = 1 }
+[[node.device]]
+name = "x"
+guid = 0x20
+description = "first"
+[[node.device.port]]
+guid = 0x21
+[[node.device.port]]
+network = "n"
+addresses = ["10.0.0.1/8", "fd00::1"]
+gids = ["link-local", "", "10.0.0.1", "fd00::1"]
+moving_gids = true
+"#;
+
+/// The examples of the manual, and the texts in the parsers' tests.
+pub fn seeds() -> Seeds {
+    let manual = seeds::text_of("docs/topologies.md").replace("648", "20").replace("36", "6");
+    let tests = seeds::text_of("crates/softib-proto/src/topology/tests.rs");
+    let examples = manual.split("```").filter_map(|block| block.strip_prefix("toml"));
+    let raw = tests.split("r#\"").skip(1).filter_map(|rest| rest.split("\"#").next());
+    let plain = tests.replace("\\\n", "").replace("\\\"", "\u{1}").replace("\\n", "\n");
+    let plain = plain.split('"').map(|text| text.replace('\u{1}', "\"").replace("\\t", "\t"));
+    examples.chain(raw).chain([EVERY_KEY]).map(String::from).chain(plain).map(Vec::from).collect()
+}
