@@ -119,6 +119,7 @@ fn try_open(name: Name, flags: c_int) -> Result<c_int, Errno> {
 // Cancellation points, which unwind.
 unsafe extern "C-unwind" {
     safe fn tee(from: c_int, to: c_int, length: usize, flags: u32) -> isize;
+    safe fn pause() -> c_int;
     safe fn usleep(microseconds: u32) -> c_int;
 }
 
@@ -182,21 +183,32 @@ impl File {
 
     /// Repeats `attempt` while it gives `EAGAIN`, waiting in between as a read of the file would.
     fn blocking<T>(self, mut attempt: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+        let may_wait =
+            !rustix::fs::fcntl_getfl(self.pipe()).map_err(errno)?.contains(OFlags::NONBLOCK);
         loop {
             match contained(&mut attempt) {
-                Err(Errno::EAGAIN) => {}
+                Err(Errno::EAGAIN) if may_wait => {}
                 result => return result,
             }
-            self.wait()?;
+            match if self.is_closed() { Err(Errno::EBADF) } else { self.wait() } {
+                // On Linux a call that has begun keeps the file open, and waits on. rping counts on that.
+                Err(Errno::EBADF) => {
+                    pause();
+                    return Err(Errno::EINTR);
+                }
+                waited => waited?,
+            }
         }
     }
 
+    /// Whether another thread has closed the descriptor during this call.
+    fn is_closed(self) -> bool {
+        Self::of(self.fd).is_none_or(|file| file.id != self.id)
+    }
+
     /// Waits until the pipe is readable, and leaves it so. Unlike `poll`, `tee` acts as `read` does:
-    /// it honours `O_NONBLOCK` and `SA_RESTART`.
+    /// it honours `SA_RESTART`.
     fn wait(self) -> Result<(), Errno> {
-        if rustix::fs::fcntl_getfl(self.pipe()).map_err(errno)?.contains(OFlags::NONBLOCK) {
-            return Err(Errno::EAGAIN);
-        }
         let (drain, sink) = contained(|| process::current()?.scratch_pipe.get())?;
         match tee(self.fd, sink.as_raw_fd(), 1, 0) {
             0 => Err(Errno::ENODEV),
@@ -253,4 +265,33 @@ impl File {
 
 fn check_buffer(start: *const u8, length: usize) -> Result<(), Errno> {
     if start.is_null() || isize::try_from(length).is_err() { Err(Errno::EFAULT) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::thread::JoinHandleExt;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_outlasts_the_closing_of_its_descriptor_until_a_signal_comes() {
+        extern "C" fn ignore(_: c_int) {}
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGUSR2, ignore as *const () as libc::sighandler_t) };
+        let waiter = std::thread::spawn(|| {
+            let (reader, _writer) = rustix::pipe::pipe().unwrap();
+            let file = File { id: FileId(0), fd: reader.as_raw_fd(), kind: Kind::RdmaCm };
+            let mut reader = Some(reader);
+            file.blocking(|| {
+                drop(reader.take());
+                Err::<(), _>(Errno::EAGAIN)
+            })
+        });
+        while !waiter.is_finished() {
+            // SAFETY: the thread has not been joined.
+            unsafe { libc::pthread_kill(waiter.as_pthread_t(), libc::SIGUSR2) };
+            std::thread::yield_now();
+        }
+        assert_eq!(waiter.join().unwrap(), Err(Errno::EINTR));
+    }
 }

@@ -90,8 +90,11 @@ fn carry_out(process: &Process, file: File, request: Request) -> Result<Reply, E
         Request::Connect(id, _) | Request::Accept { id, .. } => fact.map(|_| id),
         _ => None,
     };
-    let fabric::Reply::RdmaCm(mut reply) =
-        file.request(fabric::Request::RdmaCm(file.id, request))?
+    let is_waiting = matches!(request, Request::GetEvent);
+    let reply = file.request(fabric::Request::RdmaCm(file.id, request));
+    // A file that was closed meanwhile has no more events.
+    let fabric::Reply::RdmaCm(mut reply) = reply
+        .map_err(|errno| if is_waiting && file.is_closed() { Errno::EAGAIN } else { errno })?
     else {
         return Err(Errno::EIO);
     };
