@@ -39,7 +39,7 @@ impl Fabric {
             // A node that has crashed must not repeat its communication IDs.
             self.boots += 1;
             let seed = self.options.seed ^ self.boots.rotate_right(24);
-            let cm = NodeCm::new(self.subnet.node(node), seed, self.options.backlog_limit);
+            let cm = NodeCm::new(self.subnet.node(node), seed, &self.options);
             Box::new(Managers { cm, deadline: None })
         });
         let result = call(&mut managers.cm, self.now, &mut self.subnet);

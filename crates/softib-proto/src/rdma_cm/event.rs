@@ -44,6 +44,10 @@ pub enum Event {
         gid: Gid,
         pkey: PKey,
     },
+    /// A request came before its server listened, and was held until it did.
+    ListenedLate {
+        service_id: ServiceId,
+    },
 }
 
 impl Event {
@@ -55,6 +59,7 @@ impl Event {
             Self::OtherTransport { .. } => "rdma_cm_other_transport",
             Self::OtherQKey { .. } => "rdma_cm_other_qkey",
             Self::NoPortTowards { .. } => "rdma_cm_no_port",
+            Self::ListenedLate { .. } => "works_by_luck",
         }
     }
 
@@ -72,6 +77,7 @@ impl Event {
                 Some("connect to the address that the server is bound to, or bind it to all".into())
             }
             Self::OtherTransport { .. } => Some("give both ends the same queue pair type".into()),
+            Self::ListenedLate { .. } => Some("listen before telling the client to connect".into()),
             _ => None,
         }
     }
@@ -106,6 +112,13 @@ impl fmt::Display for Event {
             }
             Self::NoPortTowards { gid, pkey } => {
                 write!(f, "no active port is on the subnet of GID {gid} and has P_Key {pkey}")
+            }
+            Self::ListenedLate { service_id } => {
+                let service = ServiceName(*service_id);
+                write!(
+                    f,
+                    "a request for {service} came before the server listened; on hardware it would be rejected"
+                )
             }
         }
     }

@@ -7,6 +7,8 @@
 //!
 //! So does a request for a port that is bound and has no listener yet, but only until the fabric's
 //! driver says that the server has had its chance.
+//!
+//! Hardware rejects such a request, so strict mode reports each one that waiting has saved.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -14,7 +16,7 @@ use softib_wire::ServiceId;
 use softib_wire::cm::{Datagram, Message};
 
 use super::id::Phase;
-use super::{NodeCm, Output};
+use super::{Event, NodeCm, Output};
 use crate::device::PortId;
 use crate::fabric::FileId;
 use crate::route::Frame;
@@ -90,9 +92,13 @@ impl NodeCm {
 
     /// The file of an ID that has only bound `port`, if nobody listens there.
     fn binder(&self, port: ServiceId) -> Option<FileId> {
+        self.holder(port, Phase::Bound).filter(|_| self.holder(port, Phase::Listening).is_none())
+    }
+
+    /// The file of an ID that holds `port` and is in this phase.
+    fn holder(&self, port: ServiceId, phase: Phase) -> Option<FileId> {
         let mut holders = self.holders.get(&port)?.iter().map(|&holder| &self.ids[holder]);
-        let bound = holders.clone().find(|id| id.phase == Phase::Bound)?;
-        holders.all(|id| id.phase != Phase::Listening).then_some(bound.file)
+        holders.find(|id| id.phase == phase).map(|id| id.file)
     }
 
     /// The oldest request that has no more reason to wait.
@@ -103,7 +109,13 @@ impl NodeCm {
         };
         let due =
             self.lobby.waiting.iter().position(|it| it.until <= self.now || !has_reason(it))?;
-        self.lobby.waiting.remove(due).map(|Waiting { port, frame, .. }| (port, frame))
+        let Waiting { service_id, port, frame, .. } = self.lobby.waiting.remove(due)?;
+        if self.is_strict
+            && let Some(file) = self.holder(service_id, Phase::Listening)
+        {
+            self.report(Some(file), Event::ListenedLate { service_id });
+        }
+        Some((port, frame))
     }
 
     /// Answers [`Output::Awaited`]: the requests that wait for this file to listen go on.

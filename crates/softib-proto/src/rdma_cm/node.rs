@@ -15,7 +15,7 @@ use super::{Handle, Notification};
 use crate::cm::{self, Call, Manager, Path, Refusal};
 use crate::device::{Device, DeviceId, Node, NodeId, Port, PortId};
 use crate::event::Event as AnyEvent;
-use crate::fabric::FileId;
+use crate::fabric::{FileId, Options};
 use crate::route::Frame;
 use crate::subnet::{self, Answer, QueryId, Subnet};
 use crate::time::Instant;
@@ -63,6 +63,7 @@ pub struct NodeCm {
     pub(super) now: Instant,
     pub(super) random: ChaCha8Rng,
     pub(super) backlog_limit: u32,
+    pub(super) is_strict: bool,
     pub(super) managers: BTreeMap<DeviceId, Manager>,
     pub(super) users: BTreeMap<cm::Handle, User>,
     pub(super) askers: BTreeMap<QueryId, Asker>,
@@ -81,8 +82,7 @@ pub struct NodeCm {
 }
 
 impl NodeCm {
-    /// `backlog_limit` is the most requests that one listener may have waiting.
-    pub fn new(node: Node, seed: u64, backlog_limit: u32) -> Self {
+    pub fn new(node: Node, seed: u64, options: &Options) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let managers = node.devices.into_iter();
         Self {
@@ -92,7 +92,8 @@ impl NodeCm {
                 .map(|device| (device.id, Manager::new(device, random.next_u64())))
                 .collect(),
             random,
-            backlog_limit,
+            backlog_limit: options.backlog_limit,
+            is_strict: options.strict,
             users: BTreeMap::new(),
             askers: BTreeMap::new(),
             ids: Slots::default(),

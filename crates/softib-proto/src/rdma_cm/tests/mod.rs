@@ -49,7 +49,11 @@ struct Rig {
 
 impl Rig {
     fn new(topology: &Topology) -> Self {
-        let fabric = Fabric::new(topology, Options::default()).unwrap();
+        Self::with_options(topology, Options::default())
+    }
+
+    fn with_options(topology: &Topology, options: Options) -> Self {
+        let fabric = Fabric::new(topology, options).unwrap();
         Self {
             fabric,
             now: Instant(0),

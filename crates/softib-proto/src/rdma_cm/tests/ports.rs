@@ -149,3 +149,20 @@ fn a_request_for_a_bound_port_waits_until_its_server_listens_or_has_had_its_chan
     rig.expect(server, EventType::ConnectRequest);
     assert_eq!(rig.next(client), None);
 }
+
+#[test]
+fn strict_mode_reports_a_request_that_only_waiting_has_saved() {
+    for strict in [false, true] {
+        let topology = Topology::star(&["server", "client"], LinkLayer::InfiniBand).unwrap();
+        let mut rig = Rig::with_options(&topology, Options { strict, ..Options::default() });
+        let (server, client) = (rig.open(0), rig.open(1));
+        let id = rig.create(server, TCP);
+        rig.tell(server, Request::Bind(id, at(SERVER)));
+        rig.connect(client, TCP, SERVER, 1);
+        rig.tell(server, Request::Listen { id, backlog: 0 });
+        rig.connect(client, TCP, SERVER, 2);
+
+        let late = rig.complaints.iter().filter(|it| it.contains("before the server listened"));
+        assert_eq!(late.count(), usize::from(strict), "{:?}", rig.complaints);
+    }
+}
