@@ -90,6 +90,10 @@ impl FabricArgs {
         directory: Directory,
         mut observers: Observers,
     ) -> Result<Server<Observers>> {
+        ensure!(
+            self.link != Some(Link::Roce) || self.sm.is_none(),
+            BadUsage("RoCE has no subnet manager, so --sm does not go with --link roce")
+        );
         let defaults = Options::default();
         let options = Options {
             built_in_manager: self.sm != Some(Manager::None),

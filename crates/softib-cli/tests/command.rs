@@ -153,6 +153,11 @@ fn bad_input_gets_one_line_that_names_the_cause() {
     assert_refused(&place.output(&["up", "../x"]), 1, "a fabric's name is");
     assert_refused(&place.output(&["run", "--nodes", "4", "--", "true"]), 2, "not a count");
     assert_refused(&place.output(&["run", "--time-scale", "0.5", "true"]), 2, "a whole number");
+    assert_refused(
+        &place.output(&["run", "--link=roce", "--sm=none", "true"]),
+        2,
+        "no subnet manager",
+    );
     assert_refused(&place.output(&["decode", "a", "b"]), 2, "one capture");
     assert_refused(&place.output(&["decode", "missing"]), 1, "cannot open missing");
     let output =
