@@ -18,13 +18,14 @@ borrow! {
     abi = "../../crates/softib-preload/src/abi/mod.rs",
     files = "../../crates/softib-preload/src/files/mod.rs",
     lane = "../../crates/softib-host/src/lane.rs",
+    network = "../../crates/softib-host/src/network/mod.rs",
     protocol = "../../crates/softib-host/src/protocol.rs",
     slips = "../../crates/softib-host/src/slips.rs",
     tally = "../../crates/softib-host/src/tally.rs",
 }
 
 use serde::de::DeserializeOwned;
-use softib_host::{self as clock, network};
+use softib_host as clock;
 use softib_proto::fabric::{Fabric, Output};
 use softib_proto::time::{Duration, Instant};
 use stand_ins::{guard, hooks, process};

@@ -29,4 +29,4 @@ macro_rules! tests {
     )*};
 }
 
-tests!(capture engine fabric mad packet rdma_cm ring rule topology umad);
+tests!(capture datagram engine fabric mad packet rdma_cm ring rule topology umad);

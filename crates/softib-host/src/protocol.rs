@@ -21,7 +21,7 @@ use crate::network::Endpoint;
 
 /// The first message each way, as plain text so that any two releases can name each other.
 /// The last number changes with this file, the types that it carries, or the layout of shared memory.
-pub(crate) const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 2)");
+pub(crate) const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 3)");
 
 /// Who is at the other end of a lane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,7 +53,10 @@ pub(crate) enum Call {
     /// The caller cannot read this peer's ring.
     Decline(Peer),
     /// Asks whether packets relayed to this adapter may merely be waiting for it to run.
-    IsSlow(ClientId),
+    IsSlow {
+        owner: ClientId,
+        is_new_stall: bool,
+    },
     /// Writes this node's sysfs tree, and keeps it current.
     Prepare {
         node: Option<String>,

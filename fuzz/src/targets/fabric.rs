@@ -28,6 +28,7 @@ use softib_wire::cm::PortSpace;
 use softib_wire::packet::Headers;
 use softib_wire::{Mtu, Psn, QKey, Qpn};
 
+use crate::lane::{RouteNumber, Sender, copying};
 use crate::protocol::{self, Answer, Call, Peer};
 use crate::seeds::{self, Seeds};
 
@@ -49,6 +50,12 @@ enum Step {
         at: u16,
         bytes: Vec<u8>,
     },
+    /// Puts packets in the lane to the fabric, if the program has made one.
+    Relay {
+        from: PortId,
+        frame: Frame,
+        copies: u8,
+    },
 }
 
 /// Does with events and packets what `--explain` and `--capture` do.
@@ -69,6 +76,7 @@ struct Program {
     channel: Channel,
     mailbox: Option<UnixStream>,
     shortcut: Option<File>,
+    lane: Option<Sender>,
 }
 
 impl Program {
@@ -76,7 +84,7 @@ impl Program {
         let socket = UnixStream::connect(server.directory().join("socket")).unwrap();
         let mut channel = Channel::new(socket.try_clone().unwrap());
         channel.push(greeting, Vec::new());
-        Self { socket, channel, mailbox: None, shortcut: None }
+        Self { socket, channel, mailbox: None, shortcut: None, lane: None }
     }
 
     fn call(&mut self, mut call: Call, files: &[(FileId, OwnedFd)]) {
@@ -88,7 +96,13 @@ impl Program {
                 descriptors.extend(Doorbell::create().unwrap().1);
                 descriptors.extend([crate::tally::Tally::create().unwrap().1, theirs.into()]);
             }
-            Call::Connect(_) => descriptors.push(Producer::create().unwrap().1),
+            Call::Connect(peer) => {
+                let (ring, file) = Producer::create().unwrap();
+                descriptors.push(file);
+                if *peer == Peer::Fabric {
+                    self.lane = Some(Sender::new(*peer, ring, Doorbell::create().unwrap().0));
+                }
+            }
             Call::Request(request) | Call::Tell(request) => {
                 if let Request::RdmaCm(file, _) | Request::Cm(file, _) | Request::Umad(file, _) =
                     request
@@ -99,6 +113,16 @@ impl Program {
             _ => {}
         }
         protocol::push(&mut self.channel, &call, descriptors).unwrap();
+    }
+
+    fn relay(&mut self, from: PortId, frame: &Frame) {
+        if let Some(lane) = &mut self.lane
+            && lane.ring.has_room()
+        {
+            let (mut number, payload) = (RouteNumber::default(), &frame.payload);
+            lane.name_route(&mut number, from, &frame.route);
+            let Ok(()) = lane.send(number, &frame.headers, None, payload.len(), copying(payload));
+        }
     }
 
     fn exchange(&mut self, server: &mut Server<Witness>, files: &mut Vec<(FileId, OwnedFd)>) {
@@ -157,6 +181,9 @@ pub fn run(bytes: &[u8]) {
             Step::Scribble { at, bytes } => {
                 _ = program.shortcut.as_ref().map(|page| page.write_at(&bytes, at.into()))
             }
+            Step::Relay { from, frame, copies } => {
+                (0..=copies % 8).for_each(|_| program.relay(from, &frame))
+            }
         }
         programs[0].exchange(&mut server, &mut files);
     }
@@ -184,7 +211,16 @@ fn session(choice: u8, calls: Vec<Call>) -> Vec<u8> {
         steps.extend([Step::OtherProgram, Step::Call(attach)]);
         steps.push(Step::Call(Call::Request(Request::ReserveQpns)));
     }
-    steps.extend(calls.into_iter().map(Step::Call));
+    for call in calls {
+        // What a network could bring, a program could send too.
+        if let Call::Stray(frame) = &call {
+            let frame = Frame { route: frame.route.reversed(), ..frame.clone() };
+            let from = fabric(choice).subnet().node(NodeId(0)).devices[0].ports[0].id;
+            steps.push(Step::Call(Call::Connect(Peer::Fabric)));
+            steps.push(Step::Relay { from, frame, copies: 1 });
+        }
+        steps.push(Step::Call(call));
+    }
     // How many words the program says that it has written.
     steps.push(Step::Scribble { at: 2048, bytes: vec![9] });
     [vec![choice], seeds::script(&steps)].concat()
@@ -220,7 +256,10 @@ fn calls(choice: u8) -> Vec<Vec<Call>> {
     let mut all = vec![
         vec![ask(Request::Describe), ask(Request::Status), Call::Prepare { node: None }],
         vec![ask(Request::Fault("crash b".into())), ask(Request::CheckVerb("ibv_reg_mr".into()))],
-        vec![Call::Resolve { way: 0, from: a.id, route, qpn }, Call::IsSlow(ClientId(0))],
+        vec![
+            Call::Resolve { way: 0, from: a.id, route, qpn },
+            Call::IsSlow { owner: ClientId(0), is_new_stall: true },
+        ],
         vec![Call::Connect(Peer::Adapter(ClientId(0))), Call::Decline(Peer::Fabric)],
         vec![Call::Connect(Peer::Fabric), stray(Headers::datagram(qpn, QKey(1), qpn), vec![1])],
         vec![

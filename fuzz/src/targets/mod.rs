@@ -1,6 +1,7 @@
 //! Each target has `run`, which panics if the input shows a fault, and `seeds`.
 
 pub mod capture;
+pub mod datagram;
 pub mod engine;
 pub mod fabric;
 pub mod mad;

@@ -8,8 +8,9 @@ use softib_os::doorbell::Attention;
 use softib_os::placement::{Copying, Terms};
 use softib_os::ring::Consumer;
 use softib_proto::fabric::Resolution;
-use softib_proto::transport::{Access, Destination, Engine, Local, Payload, Permit, Placement};
-use softib_wire::packet::Headers;
+use softib_proto::transport::{
+    Access, Destination, Engine, Local, Payload, Permit, Placement, Precedent,
+};
 use softib_wire::{Mtu, Qpn, RKey};
 
 use super::link::Outlet;
@@ -30,8 +31,8 @@ pub(super) struct Permits {
 
 impl Permits {
     /// Lets the sender of this request make more like it by itself.
-    pub fn give(&mut self, ring: &Consumer, headers: &Headers, engine: &Engine, memory: &Memory) {
-        if let Some((permit, region, offset)) = engine.permit(headers)
+    pub fn give(&mut self, ring: &Consumer, request: Precedent, engine: &Engine, memory: &Memory) {
+        if let Some((permit, region, offset)) = engine.permit(request)
             && let Some(address) = memory.public_address(region, offset)
         {
             self.given_at.get_or_insert(engine.revocations());

@@ -26,8 +26,8 @@ pub(super) struct Outlet {
     pub tally: Tally,
     /// The senders with records that their receivers have not been told of.
     unannounced: Vec<News>,
-    /// Whether the program is polling, so that we will see it if a peer has stopped.
-    pub is_watching: bool,
+    /// Ours, as peers were last told it.
+    pub attention: Attention,
     /// Whether, while watching, a peer's attention was read without a barrier before it.
     pub owes_barrier: bool,
     /// The requests sent since the program last polled in vain, or a request came.
@@ -51,7 +51,7 @@ impl Outlet {
             outbox: None,
             tally,
             unannounced: Vec::new(),
-            is_watching: false,
+            attention: Attention::Asleep,
             owes_barrier: false,
             burst: 0,
             sent: 0,
@@ -64,6 +64,12 @@ impl Outlet {
         Links { outlet: self, memory }
     }
 
+    /// Whether the program is polling, so that we will see it if a peer has stopped.
+    #[inline(always)]
+    pub fn is_watching(&self) -> bool {
+        self.attention == Attention::Polling
+    }
+
     #[inline]
     pub fn has_news(&self) -> bool {
         !self.unannounced.is_empty()
@@ -72,14 +78,15 @@ impl Outlet {
     /// Wakes the receivers that would not notice their new records. Afterwards others may be woken too.
     #[inline]
     pub fn announce(&mut self) {
-        if self.is_watching && !self.has_news() {
+        let is_watching = self.is_watching();
+        if is_watching && !self.has_news() {
             self.owes_barrier = true;
             return;
         }
         barrier();
         for news in self.unannounced.drain(..) {
             let bell = &mut self.ways.senders[news.sender].bell;
-            if bell.wake() == Attention::Polling && news.has_request && !self.is_watching {
+            if bell.wake() == Attention::Polling && news.has_request && !is_watching {
                 bell.doorbell.ring();
             }
         }
@@ -104,6 +111,7 @@ impl Outlet {
         (headers, run): (&Headers, Option<Mtu>),
         (payload, memory): (Payload<'_>, &Memory),
     ) -> Result<(), Fault> {
+        let is_watching = self.is_watching();
         let way = &mut self.ways.ways[usize::from(index)];
         let (sender, length) = (&mut self.ways.senders[way.sender], payload.length());
         // An adapter is told where the packet arrives, and the fabric where it leaves.
@@ -128,7 +136,7 @@ impl Outlet {
             let packets = run.map_or(1, |mtu| mtu.packets(length)).into();
             self.tally.add(index, Direction::Out, Traffic { packets, bytes: length.into() });
         }
-        if self.is_watching {
+        if is_watching {
             sender.bell.wake();
             self.owes_barrier = true;
         } else {
@@ -220,7 +228,12 @@ impl Link for Links<'_> {
         let way = &ways.ways[usize::from(index)];
         match way.resolution {
             Resolution::Direct { .. } => ways.senders[way.sender].is_slow(mark),
-            Resolution::Relay { owner: Some(owner) } => ways.is_relayed_owner_slow(owner),
+            Resolution::Relay { owner: Some(owner) } => {
+                // The fabric keeps the note on this stall. Ours only says that there is one.
+                let is_slow = ways.is_relayed_owner_slow(owner, mark.is_none());
+                *mark = is_slow.then_some(0);
+                is_slow
+            }
             Resolution::Relay { owner: None } | Resolution::Network => false,
         }
     }

@@ -9,8 +9,7 @@ use softib_proto::errno::Errno;
 use softib_proto::event::Event;
 use softib_proto::fabric::Request;
 use softib_proto::time::Instant;
-use softib_proto::transport::{Engine, Notification, xrc};
-use softib_wire::packet::{Bth, Headers};
+use softib_proto::transport::{Engine, Notification, Precedent, xrc};
 
 use super::Signs;
 use super::direct::Permits;
@@ -81,10 +80,12 @@ impl Machine {
         self.hand_over(now);
     }
 
-    #[cold]
-    pub fn catch_up(&mut self) {
+    /// Takes in all that has arrived, and returns the time at which it did.
+    #[inline(never)]
+    pub fn catch_up(&mut self) -> Instant {
         let now = self.now();
         self.step(now, Batch::All);
+        now
     }
 
     /// Sends what follows from a call of the program's, and sees that the work goes on without it.
@@ -92,7 +93,7 @@ impl Machine {
     pub fn end_call(&mut self) {
         self.pace.calls += 1;
         self.pace.fruitful = true;
-        let is_all_done = self.outlet.is_watching
+        let is_all_done = self.outlet.is_watching()
             && !self.engine.has_transmit()
             && !self.engine.has_armed_cq()
             && !self.permits.are_out()
@@ -142,7 +143,7 @@ impl Machine {
     fn take_from_lane(&mut self, now: Instant, lane: usize, batch: Batch) -> io::Result<usize> {
         for taken in 0..batch as usize {
             let Self { engine, memory, outlet, receivers, permits, .. } = self;
-            let (receiver, mut request) = (&mut receivers[lane], None);
+            let (receiver, mut precedent) = (&mut receivers[lane], None);
             let received = receiver.receive(
                 #[inline(always)]
                 |arrival, payload| {
@@ -155,11 +156,8 @@ impl Machine {
                         &mut Arrived { memory, payload },
                         &mut outlet.with(memory),
                     );
-                    if let Headers { bth, reth: Some(reth), immediate: None, .. } = *arrival.headers
-                        && permits.are_offered
-                    {
-                        let Bth { opcode, dest_qp, psn, .. } = bth;
-                        request = Some((opcode, dest_qp, psn, reth));
+                    if permits.are_offered {
+                        precedent = Precedent::of(arrival.headers);
                     }
                 },
             )?;
@@ -170,12 +168,10 @@ impl Machine {
                 return Ok(taken);
             }
             // A stream keeps us awake, and needs no permit.
-            if let Some((opcode, qpn, psn, reth)) =
-                request.filter(|_| receiver.peer != Peer::Fabric && receiver.ring.is_empty())
+            if let Some(precedent) =
+                precedent.filter(|_| receiver.peer != Peer::Fabric && receiver.ring.is_empty())
             {
-                let request =
-                    Headers { reth: Some(reth), ..Headers::new(Bth::new(opcode, qpn, psn)) };
-                permits.give(&receiver.ring, &request, engine, memory);
+                permits.give(&receiver.ring, precedent, engine, memory);
             }
             self.withdraw_stale_permits();
         }

@@ -222,8 +222,7 @@ impl Adapter {
     /// Runs `verb` after every packet that has arrived, and sends what follows from it.
     pub fn with<R>(&self, verb: impl FnOnce(&mut Engine, Instant) -> R) -> R {
         let mut machine = self.shared.lock();
-        let now = machine.now();
-        machine.step(now, Batch::All);
+        let now = machine.catch_up();
         let result = verb(&mut machine.engine, now);
         machine.end_call();
         result

@@ -26,13 +26,12 @@ const CLOCK_LASTS: u64 = 6000;
 /// write, and each record taken by itself costs an acknowledgement of its own.
 const GATHERING: u64 = 2000;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Pace {
     /// The clock's last reading, and the tick when it was taken.
     reading: (Instant, u64),
     gathering_since: Option<u64>,
     stocked_polls: u32,
-    pub attention: Attention,
     /// When the progress thread wakes by itself, while it is asleep.
     pub alarm: Option<Instant>,
     /// Counts the program's calls other than polls.
@@ -45,24 +44,6 @@ pub(super) struct Pace {
     idle_since: Instant,
     /// Each idle stretch nudges once.
     nudged: bool,
-}
-
-impl Default for Pace {
-    fn default() -> Self {
-        Self {
-            reading: (Instant::default(), 0),
-            gathering_since: None,
-            stocked_polls: 0,
-            attention: Attention::Asleep,
-            alarm: None,
-            calls: 0,
-            moved: 0,
-            round_began: Instant::default(),
-            fruitful: false,
-            idle_since: Instant::default(),
-            nudged: false,
-        }
-    }
 }
 
 impl Pace {
@@ -109,8 +90,7 @@ impl Machine {
 
     /// The caller must take a step afterwards: peers may have acted on the old value until now.
     pub(super) fn announce(&mut self, attention: Attention) {
-        self.pace.attention = attention;
-        self.outlet.is_watching = attention == Attention::Polling;
+        self.outlet.attention = attention;
         self.signs.doorbell.announce(attention);
         self.confirm_news();
     }
@@ -131,7 +111,7 @@ impl Machine {
         self.run_timers(now);
         let spinning = clock.real(now - self.pace.round_began) < LONGEST_SPINNING_ROUND;
         self.pace.round_began = now;
-        if spinning && self.pace.attention != Attention::Polling && !self.engine.has_armed_cq() {
+        if spinning && !self.outlet.is_watching() && !self.engine.has_armed_cq() {
             self.announce(Attention::Polling);
             // The progress thread must start to check that the polling goes on.
             self.signs.doorbell.ring();
@@ -173,7 +153,7 @@ impl Machine {
     /// Makes sure, before a call returns, that the progress thread carries on if the program never calls again.
     #[inline]
     pub(super) fn hand_over(&mut self, now: Instant) {
-        if self.pace.attention == Attention::Polling && self.engine.has_armed_cq() {
+        if self.outlet.is_watching() && self.engine.has_armed_cq() {
             self.announce(Attention::Asleep);
             if self.listening.is_some() {
                 // The progress thread must watch the socket again.
@@ -181,7 +161,7 @@ impl Machine {
             }
             self.step(now, Batch::All);
         }
-        if self.pace.attention == Attention::Asleep
+        if self.outlet.attention == Attention::Asleep
             && let Some(deadline) = self.engine.poll_timeout()
             && self.pace.alarm.is_none_or(|alarm| deadline < alarm)
         {

@@ -141,7 +141,7 @@ impl Progress {
             self.socket.take_if(|_| machine.listening.is_none());
         }
         machine.listening.iter_mut().for_each(Listening::rouse);
-        if is_polling && machine.pace.attention == Attention::Polling {
+        if is_polling && machine.outlet.is_watching() {
             let now = machine.now();
             machine.step_in_background(now, Batch::All);
             return Some(self.until_tick());
@@ -176,7 +176,7 @@ impl Progress {
                 rustix::thread::sched_yield();
             }
             machine = self.shared.lock();
-            match machine.pace.attention {
+            match machine.outlet.attention {
                 Attention::Polling => return Some(TICK),
                 Attention::Asleep => machine.announce(Attention::Awake),
                 Attention::Awake => {}

@@ -105,8 +105,9 @@ impl Ways {
     }
 
     /// Whether the fabric's relay has packets for `owner` that it has not answered.
-    pub fn is_relayed_owner_slow(&self, owner: ClientId) -> bool {
-        matches!(self.caller.call(&Call::IsSlow(owner), Vec::new()), Ok((Answer::Slow(true), _)))
+    pub fn is_relayed_owner_slow(&self, owner: ClientId, is_new_stall: bool) -> bool {
+        let answer = self.caller.call(&Call::IsSlow { owner, is_new_stall }, Vec::new());
+        matches!(answer, Ok((Answer::Slow(true), _)))
     }
 
     pub fn forget(&mut self) {

@@ -203,7 +203,9 @@ impl<O: Observer> Server<O> {
                 self.decline(client, peer);
                 plain(Answer::Reply(Reply::Done))
             }
-            Call::IsSlow(owner) => plain(Answer::Slow(self.is_slow(client, owner))),
+            Call::IsSlow { owner, is_new_stall } => {
+                plain(Answer::Slow(self.is_slow(client, owner, is_new_stall)))
+            }
             Call::Prepare { node } => {
                 let (root, name) = self.prepare_node(node.as_deref())?;
                 plain(Answer::Prepared { root, name })

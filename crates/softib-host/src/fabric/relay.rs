@@ -200,13 +200,15 @@ impl<O: Observer> Server<O> {
     }
 
     /// Whether an answer from `owner` to `asker` may only be late because one of them has not run.
-    pub(super) fn is_slow(&mut self, asker: ClientId, owner: ClientId) -> bool {
+    pub(super) fn is_slow(&mut self, asker: ClientId, owner: ClientId, is_new_stall: bool) -> bool {
         self.relay_from(owner);
-        [owner, asker].iter().any(|client| {
-            let relay = self.adapters.get_mut(client).map(|adapter| &mut adapter.relay);
+        let answers = [owner, asker].map(|client| {
+            let relay = self.adapters.get_mut(&client).map(|adapter| &mut adapter.relay);
             relay.is_some_and(|Relay { sender, stall_mark, .. }| {
+                stall_mark.take_if(|_| is_new_stall);
                 sender.as_ref().is_some_and(|sender| sender.is_slow(stall_mark))
             })
-        })
+        });
+        answers.contains(&true)
     }
 }

@@ -129,10 +129,8 @@ impl Qp {
         link: &mut impl Link,
     ) -> bool {
         if packet.operation.is_response() {
-            let (completer, mut sending) = self.sending(resources);
             // A single packet is always handled whole.
-            let _ = completer.handle_response(&mut sending, packet, payload, link);
-            self.settle_sending(resources);
+            let _ = self.handle_response(packet, payload, resources, link);
         } else {
             let (responder, mut receiving) = self.receiving(resources);
             if packet.headers.bth.psn != responder.expected || responder.replies.owes_data() {

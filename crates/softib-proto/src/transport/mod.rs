@@ -43,7 +43,7 @@ pub use grant::{Accessor, Denied, Grant, GrantKind};
 pub use handle::*;
 pub use link::*;
 pub use notification::*;
-pub use permit::{Local, Permit, Placement};
+pub use permit::{Local, Permit, Placement, Precedent};
 pub use run::split_run;
 pub use summary::QpSummary;
 pub use work::*;

@@ -4,7 +4,7 @@
 //! each request against it with the responder's own check. Whatever fails goes as a packet, and is refused as usual.
 
 use softib_wire::packet::{Headers, Message};
-use softib_wire::{Mtu, Qpn, RKey};
+use softib_wire::{Mtu, Psn, Qpn, RKey};
 
 use super::connection::Connection;
 use super::resources::Resources;
@@ -26,6 +26,23 @@ pub struct Permit {
     pub max_message: u32,
     pub iova: u64,
     pub length: u64,
+}
+
+/// A READ or plain WRITE that has arrived, and so may earn its sender a [`Permit`].
+#[derive(Debug, Clone, Copy)]
+pub struct Precedent {
+    responder: Qpn,
+    psn: Psn,
+    key: RKey,
+}
+
+impl Precedent {
+    #[inline(always)]
+    pub fn of(headers: &Headers) -> Option<Self> {
+        let Headers { bth, reth: Some(reth), immediate: None, .. } = *headers else { return None };
+        matches!(bth.opcode.operation()?.message(), Message::Write | Message::ReadRequest)
+            .then_some(Self { responder: bth.dest_qp, psn: bth.psn, key: reth.rkey })
+    }
 }
 
 /// A request that a link may carry out on the spot, if it holds a permit for it.
@@ -85,17 +102,13 @@ impl Engine {
     }
 
     /// A permit for requests like this one, if it was just carried out, and where in which memory its range starts.
-    pub fn permit(&self, headers: &Headers) -> Option<(Permit, MemoryId, u64)> {
-        let is_plain = matches!(
-            headers.bth.opcode.operation()?.message(),
-            Message::Write | Message::ReadRequest
-        );
-        let key = headers.reth.filter(|_| is_plain && headers.immediate.is_none())?.rkey;
-        let qp = self.qps.get(self.find_qp(headers.bth.dest_qp)?)?;
+    pub fn permit(&self, request: Precedent) -> Option<(Permit, MemoryId, u64)> {
+        let Precedent { responder, psn, key } = request;
+        let qp = self.qps.get(self.find_qp(responder)?)?;
         let (connection, grant) = (&qp.connection, self.resources.keys.get(key)?.grant);
         if connection.kind != QpKind::Rc
             || !connection.state.receives()
-            || !qp.responder.has_just_executed(headers.bth.psn)
+            || !qp.responder.has_just_executed(psn)
         {
             return None;
         }
@@ -105,7 +118,7 @@ impl Engine {
             access -= Access::REMOTE_READ;
         }
         let permit = Permit {
-            responder: connection.qpn,
+            responder,
             requester: connection.peer(),
             key,
             access,

@@ -131,10 +131,7 @@ impl Qp {
         link: &mut impl Link,
     ) -> Handled {
         if packets.operation.is_response() {
-            let (completer, mut sending) = self.sending(resources);
-            let handled = completer.handle_response(&mut sending, packets, payload, link);
-            self.settle_sending(resources);
-            return handled;
+            return self.handle_response(packets, payload, resources, link);
         }
         let (responder, mut receiving) = self.receiving(resources);
         let handled = responder.handle_request(&mut receiving, packets, payload, link);
@@ -144,6 +141,20 @@ impl Qp {
             self.fail_receiving(&violation, resources);
             Handled::Whole
         })
+    }
+
+    #[inline(always)]
+    pub fn handle_response(
+        &mut self,
+        packets: &Packets<'_>,
+        payload: &mut impl Inbound,
+        resources: &mut Resources,
+        link: &mut impl Link,
+    ) -> Handled {
+        let (completer, mut sending) = self.sending(resources);
+        let handled = completer.handle_response(&mut sending, packets, payload, link);
+        self.settle_sending(resources);
+        handled
     }
 
     #[cold]
