@@ -39,21 +39,6 @@ fn the_doctor_names_the_package_of_a_library_that_does_not_load() {
 }
 
 #[test]
-fn bash_completes_commands_flags_and_values() {
-    let shell = Shell::plain();
-    for (typed, offered) in
-        [("do", "down doctor"), ("run --time", "--time-scale"), ("up --link r", "roce")]
-    {
-        let line = format!(
-            "source <(softib completions bash); COMP_WORDS=(softib {typed})
-             COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
-             _softib softib ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo -n ${{COMPREPLY[*]}}"
-        );
-        assert_eq!(shell.run(&line).stdout, offered);
-    }
-}
-
-#[test]
 fn groff_sets_the_manual_page_without_a_warning() {
     let page = Shell::plain().run("softib man | groff -man -ww -Tascii -P-cbou -rLL=200n");
     assert_eq!(page.stderr, "");

@@ -9,6 +9,7 @@ mod acceptance;
 mod bytes;
 mod captures;
 mod command;
+mod completions;
 mod exhaustion;
 mod failures;
 mod faults;
