@@ -112,7 +112,7 @@ fn two_runs_use_the_same_rdma_port_and_never_meet() {
     let (server, client) = ("rping -s -C 3 -p $PORT", "rping -c -a 127.0.0.1 -C 3 -V -p $PORT");
     let servers = [&first, &second].map(|shell| shell.serve_on(&port, server));
 
-    third.spawn_on(&port, client).wait().assert_contains("RDMA_CM_EVENT_REJECTED");
+    third.spawn_on(&port, client).wait().assert_contains("RDMA_CM_EVENT_REJECTED, error 8");
 
     for (shell, server) in [&first, &second].into_iter().zip(servers) {
         shell.spawn_on(&port, client).succeed();

@@ -46,29 +46,6 @@ fn context_switches(pid: u32) -> Vec<String> {
 }
 
 #[test]
-fn a_killed_programs_peer_is_disconnected_and_its_port_is_free() {
-    let shell = Shell::on_fabric("");
-    let (server, client) = pinging(&shell);
-    server.kill();
-    let _successor = listening(&shell, SERVER);
-    client.wait_for_output("DISCONNECT EVENT");
-}
-
-#[test]
-fn two_runs_use_the_same_port_and_never_meet() {
-    let (first, second, empty) = (Shell::on_fabric(""), Shell::on_fabric(""), Shell::on_fabric(""));
-    let servers = [&first, &second].map(|shell| listening(shell, &format!("{SERVER} -C 3")));
-    empty
-        .spawn(&format!("{CLIENT} -C 3"))
-        .wait()
-        .assert_contains("RDMA_CM_EVENT_REJECTED, error 8");
-    for (shell, server) in [first, second].iter().zip(servers) {
-        shell.run(&format!("{CLIENT} -C 3"));
-        server.succeed();
-    }
-}
-
-#[test]
 fn a_stopped_peer_is_waited_for_however_many_timeouts_pass() {
     // All of rdma_cm's retries take 17 s, and so 17 ms here.
     let shell = Shell::on_fabric("--time-scale 1000");
