@@ -1,21 +1,11 @@
 //! The programs that every RDMA developer tries first.
 
 use crate::harness::{Pair, Port, Shell};
-
-pub const UDADDY_PORT: u16 = 7174;
+use crate::programs::{Pinging, UDADDY_PORT, assert_perftest_result, pingpong};
 
 fn assert_clean(pair: &Pair) {
     pair.server.assert_no_complaint();
     pair.client.assert_no_complaint();
-}
-
-/// `-c` makes the server check a byte in each page.
-fn pingpong(shell: &Shell, program: &str) {
-    let gid = if shell.is_roce() { "-g 0" } else { "" };
-    let pair = shell.mirrored(&format!("{program} {gid} -c -n 200 -p $PORT"));
-    assert_clean(&pair);
-    pair.server.assert_contains("200 iters in").assert_lacks("invalid data");
-    pair.client.assert_contains("200 iters in");
 }
 
 fn rping(shell: &Shell, address: &str) {
@@ -30,8 +20,7 @@ fn perftest(shell: &Shell, program: &str) {
     for connection in ["", "-R"] {
         let pair = shell.mirrored(&format!("{program} {connection} -F -n 200 -p $PORT"));
         assert_clean(&pair);
-        let is_result = |line: &str| line.split_whitespace().nth(1) == Some("200");
-        assert!(pair.client.stdout.lines().any(is_result), "no result from {}", pair.client);
+        assert_perftest_result(&pair.client, "200");
     }
 }
 
@@ -58,9 +47,9 @@ on_both_links! {
         output.assert_contains(&format!("Link layer: {link_layer}")).assert_no_complaint();
     }
 
-    ibv_rc_pingpong(shell) { pingpong(shell, "ibv_rc_pingpong") }
-    ibv_rc_pingpong_with_events(shell) { pingpong(shell, "ibv_rc_pingpong -e") }
-    ibv_ud_pingpong(shell) { pingpong(shell, "ibv_ud_pingpong") }
+    ibv_rc_pingpong(shell) { pingpong(shell, "ibv_rc_pingpong -c") }
+    ibv_rc_pingpong_with_events(shell) { pingpong(shell, "ibv_rc_pingpong -c -e") }
+    ibv_ud_pingpong(shell) { pingpong(shell, "ibv_ud_pingpong -c") }
 
     rping_over_ipv4(shell) { rping(shell, "127.0.0.1") }
     rping_over_ipv6(shell) { rping(shell, "::1") }
@@ -123,9 +112,7 @@ fn two_runs_use_the_same_rdma_port_and_never_meet() {
 #[test]
 fn a_killed_server_disconnects_its_client_and_frees_its_port() {
     let shell = Shell::on_fabric("");
-    let server = shell.serve("rping -s -p $PORT");
-    let client = shell.spawn("stdbuf -oL rping -c -a 127.0.0.1 -v -p $PORT");
-    client.wait_for_output("rdma-ping-1:");
+    let Pinging { client, server } = Pinging::on(&shell);
 
     server.kill();
 

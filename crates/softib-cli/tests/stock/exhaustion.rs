@@ -3,12 +3,12 @@
 use std::fs;
 
 use crate::harness::{Output, Shell, has_root};
-use crate::survival::{CLIENT, SERVER, listening};
+use crate::programs::{RPING_CLIENT, RPING_SERVER};
 
 /// Runs an rping client after `squeeze`. Says whether it passed; if not, it or the fabric has named `cause`.
 fn pings_or_names(shell: &Shell, squeeze: &str, cause: &str) -> bool {
-    let _server = listening(shell, SERVER);
-    let client = shell.spawn(&format!("{squeeze} && {CLIENT} -C 2 -v"));
+    let _server = shell.serve(RPING_SERVER);
+    let client = shell.spawn(&format!("{squeeze} && {RPING_CLIENT} -C 2 -v"));
     let is_named = || [client.stderr(), shell.fabric().stderr()].concat().contains(cause);
     let has_passed = || client.stdout().contains("rdma-ping-1: ");
     shell.fabric().wait_until(&format!("{cause:?} after {squeeze}"), || has_passed() || is_named());
@@ -42,7 +42,7 @@ fn a_fabric_that_is_short_of_descriptors_says_so_and_recovers() {
 fn a_program_that_is_short_of_memory_is_told_so_and_never_hangs() {
     let shell = Shell::on_fabric("");
     let attempt = |megabytes: u32| {
-        shell.spawn(&format!("ulimit -s 256 -v {}; {CLIENT} -C 1", megabytes << 10)).wait()
+        shell.spawn(&format!("ulimit -s 256 -v {}; {RPING_CLIENT} -C 1", megabytes << 10)).wait()
     };
     let failures: Vec<_> =
         (4..200).map(attempt).take_while(|output| !output.contains("REJECTED")).collect();
@@ -62,7 +62,7 @@ fn a_fabric_that_is_short_of_memory_refuses_a_program_and_recovers() {
     let pages: usize = sizes.split(' ').next().unwrap().parse().unwrap();
     let limit = pages * rustix::param::page_size() + (1 << 20);
     shell.run(&format!("prlimit --pid {fabric} --as={limit}:"));
-    shell.spawn(&format!("{CLIENT} -C 1")).wait().assert_contains("Cannot allocate memory");
+    shell.spawn(&format!("{RPING_CLIENT} -C 1")).wait().assert_contains("Cannot allocate memory");
     shell.run(&format!("prlimit --pid {fabric} --as=unlimited: && ibv_devinfo"));
 }
 
@@ -107,7 +107,8 @@ fn a_full_disk_ends_the_capture_but_not_the_programs() {
 
 #[test]
 fn a_report_that_cannot_be_written_fails_the_run() {
-    let line = format!("softib run --report /dev/full -- sh -c '({CLIENT} -C 1); true'; echo $?");
+    let line =
+        format!("softib run --report /dev/full -- sh -c '({RPING_CLIENT} -C 1); true'; echo $?");
     let output = Shell::plain().run(&line);
     assert_eq!(output.assert_contains("/dev/full: No space left on device").stdout, "125\n");
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::harness::Shell;
+use crate::programs::MPI_OVER_VERBS;
 
 const BAD_NETWORK: &str =
     "--fault 'drop any rate=5%' --fault 'duplicate any rate=1%' --fault 'corrupt any rate=1%'";
@@ -45,10 +46,7 @@ fn rping_survives_loss_duplication_and_corruption() {
 fn an_mpi_job_survives_loss_duplication_and_corruption() {
     let shell = Shell::on_fabric(&format!("--time-scale 50 {BAD_NETWORK}"));
     shell.compile("collectives.c", "mpicc");
-    let only_ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self";
-    let line = format!(
-        "mpirun -n 3 --oversubscribe {only_ucx} -x UCX_TLS=rc_verbs,ud_verbs,self collectives"
-    );
+    let line = format!("mpirun -n 3 --oversubscribe {MPI_OVER_VERBS} collectives");
     shell.spawn(&line).within(300).succeed().assert_contains("3 ranks, 0 wrong values");
     shell.fabric().wait_for_output("fault_corrupt");
 }

@@ -4,6 +4,7 @@
 
 #[macro_use]
 pub mod harness;
+mod programs;
 
 mod acceptance;
 mod bytes;

@@ -1,17 +1,7 @@
 //! What people bring: the other pingpongs, qperf, UCX and Open MPI, from Debian and from conda-forge.
 
-use crate::acceptance::UDADDY_PORT;
 use crate::harness::{Port, Shell, conda_prefix};
-
-/// `program` is a path or a name, with its options.
-fn pingpong(shell: &Shell, program: &str) {
-    let gid = if shell.is_roce() { "-g 0" } else { "" };
-    let pair = shell.mirrored(&format!("{program} {gid} -n 500 -p $PORT"));
-    for side in [&pair.server, &pair.client] {
-        side.assert_no_complaint().assert_lacks("invalid data");
-        assert!(side.contains("500 iters in") || side.contains("success"), "{side}");
-    }
-}
+use crate::programs::{MPI_OVER_VERBS, UDADDY_PORT, pingpong};
 
 fn qperf(shell: &Shell, tests: &str) {
     let connection = if shell.is_roce() { "-cm1" } else { "" };
@@ -59,8 +49,7 @@ on_both_links! {
 
     open_mpi_on_eight_ranks(shell) {
         shell.compile("collectives.c", "mpicc");
-        let only_ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self";
-        let line = format!("mpirun -n 8 --oversubscribe {only_ucx} -x UCX_TLS=rc_verbs,ud_verbs,self collectives");
+        let line = format!("mpirun -n 8 --oversubscribe {MPI_OVER_VERBS} collectives");
         let output = shell.spawn(&line).within(300).succeed();
         output.assert_contains("8 ranks, 0 wrong values").assert_no_complaint();
     }

@@ -1,7 +1,7 @@
 //! Another user cannot join, read or disturb a fabric, nor plant the library that is preloaded.
 
 use crate::harness::{Output, Shell, has_root};
-use crate::survival::pinging;
+use crate::programs::Pinging;
 
 /// Like `/tmp`, the owner's temporary directory is open to all.
 fn owner() -> Shell {
@@ -40,7 +40,7 @@ fn a_stranger_reaches_nothing_of_a_running_fabric() {
     owner.write("lax", "umask 0");
     owner.set("BASH_ENV", "lax");
     let owner = owner.start_fabric("");
-    let (_server, client) = pinging(&owner);
+    let traffic = Pinging::on(&owner);
     let [fabric, library] = ["SOFTIB_FABRIC", "LD_PRELOAD"].map(|name| variable(&owner, "", name));
     for line in [
         format!("SOFTIB_FABRIC={fabric} softib status"),
@@ -55,9 +55,7 @@ fn a_stranger_reaches_nothing_of_a_running_fabric() {
     ] {
         assert_denied(&line);
     }
-    let printed = client.stdout().len();
-    client.wait_until("more pings", || client.stdout().len() > printed + 1000);
-    assert_eq!(client.stderr(), "");
+    traffic.assert_goes_on();
 }
 
 #[test]

@@ -5,25 +5,10 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Process, Shell, eventually};
+use crate::harness::{Shell, eventually};
+use crate::programs::{Pinging, RPING_CLIENT, RPING_SERVER};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-pub const SERVER: &str = "exec stdbuf -oL rping -s -a 127.0.0.1 -p 7471 -V";
-pub const CLIENT: &str = "exec stdbuf -oL rping -c -a 127.0.0.1 -p 7471 -V";
-
-pub fn listening(shell: &Shell, line: &str) -> Process {
-    let server = shell.spawn(line);
-    server
-        .wait_until("its listener", || shell.status()["nodes"][0]["listeners"][0]["port"] == 7471);
-    server
-}
-
-pub fn pinging(shell: &Shell) -> (Process, Process) {
-    let server = listening(shell, SERVER);
-    let client = shell.spawn(&format!("{CLIENT} -v"));
-    client.wait_for_output("rdma-ping-3: ");
-    (server, client)
-}
 
 /// The calls of all the command's threads, by `strace`.
 fn system_calls(shell: &Shell, file: &str) -> u64 {
@@ -49,15 +34,13 @@ fn context_switches(pid: u32) -> Vec<String> {
 fn a_stopped_peer_is_waited_for_however_many_timeouts_pass() {
     // All of rdma_cm's retries take 17 s, and so 17 ms here.
     let shell = Shell::on_fabric("--time-scale 1000");
-    let (server, client) = pinging(&shell);
+    let traffic = Pinging::on(&shell);
     for _ in 0..5 {
-        server.signal(Signal::STOP);
+        traffic.server.signal(Signal::STOP);
         std::thread::sleep(Duration::from_millis(100));
-        let printed = client.stdout().len();
-        server.signal(Signal::CONT);
-        client.wait_until("more pings", || client.stdout().len() > printed + 1000);
+        traffic.server.signal(Signal::CONT);
+        traffic.assert_goes_on();
     }
-    assert_eq!(client.stderr(), "");
 }
 
 #[test]
@@ -65,13 +48,13 @@ fn a_killed_fabric_is_a_fatal_device_error_and_no_hang() {
     let shell = Shell::on_fabric("");
     let watcher = shell.spawn("exec ibv_asyncwatch");
     watcher.wait_for_output("async event FD");
-    let (server, client) = pinging(&shell);
+    let Pinging { client, server } = Pinging::on(&shell);
     kill_process(Pid::from_raw(shell.fabric().id() as i32).unwrap(), Signal::KILL).unwrap();
     watcher.wait_for_output("IBV_EVENT_DEVICE_FATAL");
     client.wait().assert_contains("rdma_get_cm_event");
     server.wait();
 
-    shell.spawn(&format!("{CLIENT} -C 1")).wait().assert_contains("cannot reach the fabric");
+    shell.spawn(&format!("{RPING_CLIENT} -C 1")).wait().assert_contains("cannot reach the fabric");
     shell.run("test -d $SOFTIB_FABRIC && softib run -- true && test ! -e $SOFTIB_FABRIC");
 }
 
@@ -108,7 +91,7 @@ fn no_network_socket_is_opened() {
 #[test]
 fn an_idle_fabric_and_its_programs_never_wake() {
     let shell = Shell::on_fabric("");
-    let server = listening(&shell, SERVER);
+    let server = shell.serve(RPING_SERVER);
     let is_still = || {
         let count = || [server.id(), shell.fabric().id()].map(context_switches);
         let before = count();

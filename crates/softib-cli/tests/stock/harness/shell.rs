@@ -111,6 +111,11 @@ impl Shell {
         self.environment.insert(name.to_owned(), value.to_owned());
     }
 
+    /// Its `$PORT`.
+    pub fn port(&self) -> &Port {
+        &self.port
+    }
+
     pub fn is_roce(&self) -> bool {
         self.is_roce
     }

@@ -10,6 +10,7 @@ use softib_wire::{Guid, Lid, PKey, Psn, QKey, Qpn};
 
 use super::{LoopbackHost, failures, loopback_address};
 use crate::harness::{Port, Process, eventually};
+use crate::programs::Pinging;
 
 /// A third party on a loopback address of its own.
 struct Stranger {
@@ -76,30 +77,6 @@ impl Stranger {
     }
 }
 
-/// An rping between two hosts that checks its data until it is dropped.
-struct Traffic {
-    client: Process,
-    _server: Process,
-}
-
-impl Traffic {
-    fn start(server: &LoopbackHost, client: &LoopbackHost) -> Self {
-        let port = Port::claim();
-        let options = format!("-a {} -p $PORT -V", server.address);
-        let _server = server.shell.serve_on(&port, &format!("rping -s {options}"));
-        let client = client.shell.spawn_on(&port, &format!("stdbuf -oL rping -c -v {options}"));
-        client.wait_for_output("rdma-ping-0:");
-        Self { client, _server }
-    }
-
-    fn assert_goes_on(&self) {
-        let pings = || self.client.stdout().lines().count();
-        let before = pings();
-        self.client.wait_until("further pings", || pings() > before + 100);
-        assert_eq!(self.client.stderr(), "");
-    }
-}
-
 fn resident_kib(process: &Process) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
@@ -109,7 +86,7 @@ fn resident_kib(process: &Process) -> u64 {
 #[test]
 fn bad_datagrams_are_dropped_and_counted() {
     let (server, client) = (LoopbackHost::new(""), LoopbackHost::new(""));
-    let traffic = Traffic::start(&server, &client);
+    let traffic = Pinging::between(&server.shell, &client.shell, &server.address);
     let stranger = Stranger::to(&server);
     let qpn =
         server.shell.status()["nodes"][0]["queue_pairs"][0]["number"].as_u64().unwrap() as u32;
@@ -137,7 +114,7 @@ fn bad_datagrams_are_dropped_and_counted() {
 #[test]
 fn a_flood_of_requests_takes_bounded_memory_and_spares_established_connections() {
     let (server, client) = (LoopbackHost::new(""), LoopbackHost::new(""));
-    let traffic = Traffic::start(&server, &client);
+    let traffic = Pinging::between(&server.shell, &client.shell, &server.address);
     let (open, closed) = (Port::claim(), Port::claim());
     let listener = server.shell.serve_on(&open, "ucmatose -p $PORT");
     listener.signal(rustix::process::Signal::STOP);
@@ -162,9 +139,7 @@ fn a_flood_of_requests_takes_bounded_memory_and_spares_established_connections()
     let (early, late) = (flood(0..400), flood(400..2000));
 
     assert!(late < early + 2048, "80,000 more REQs took the fabric from {early} to {late} KiB");
-    assert_eq!(
-        server.shell.status()["nodes"][0]["connections"].as_array().map(|all| all.len() > 1),
-        Some(true)
-    );
+    let connections = server.shell.status()["nodes"][0]["connections"].as_array().unwrap().len();
+    assert!(connections > 1, "the flood never reached the listener");
     traffic.assert_goes_on();
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::guest::{CAPTURE, Guest};
-use crate::acceptance::UDADDY_PORT;
 use crate::harness::{Output, Pair, Port, Process, Shell};
+use crate::programs::{UDADDY_PORT, assert_perftest_result};
 
 /// One end of a connection.
 #[derive(Clone, Copy)]
@@ -120,9 +120,7 @@ fn perftest(guest: &mut Guest, shell: &Shell, connection: &str) {
         // The emulated guest can take longer to answer than perftest's default of 67 ms.
         let line = format!("{program} {connection} -F -N -u 18 -n 50 -p $PORT");
         both_ways(guest, shell, &line, |ends| {
-            let client = ends.check(&line, "$SERVER");
-            let is_result = |line: &str| line.split_whitespace().nth(1) == Some("50");
-            assert!(client.stdout.lines().any(is_result), "no result from {client}");
+            assert_perftest_result(&ends.check(&line, "$SERVER"), "50");
         });
     }
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::bytes;
 use crate::harness::{Shell, has_root, repository};
+use crate::programs::MPI_OVER_VERBS;
 
 /// Namespaces made by scripts/lib/lan. Host N has the address 203.0.113.N.
 struct Lan {
@@ -123,13 +124,12 @@ fn mpirun_spans_three_hosts() {
     );
     head.write("remote-shell", remote_shell);
 
-    let output = head.run(
+    let output = head.run(&format!(
         "mpirun --allow-run-as-root --mca plm_rsh_agent \"sh $PWD/remote-shell\" --mca plm_rsh_no_tree_spawn 1 \
          --leave-session-attached --launch-agent 'softib run --udp eth0 -- orted' \
          --host 203.0.113.1:2,203.0.113.2:2,203.0.113.3:2 --bind-to none --mca mpi_yield_when_idle 1 \
-         --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self \
-         -x UCX_TLS=rc_verbs,ud_verbs,self collectives",
-    );
+         {MPI_OVER_VERBS} collectives",
+    ));
 
     output.assert_contains("6 ranks, 0 wrong values");
     for host in 1..=3 {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{SMALL_TREE, fabric, number, on, values};
 use crate::harness::{Shell, eventually};
+use crate::programs::MPI_OVER_VERBS;
 
 #[test]
 fn an_mpi_job_spans_three_nodes() {
@@ -11,10 +12,7 @@ fn an_mpi_job_spans_three_nodes() {
     shell.compile("collectives.c", "mpicc");
     shell.write("launch", "node=$1\nshift\nexec softib run --node \"$node\" -- sh -c \"$*\"\n");
     let launcher = "--mca plm_rsh_agent 'sh launch' --mca plm_rsh_no_tree_spawn 1";
-    let only_ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self";
-    let job = format!(
-        "mpirun -H node1,node2,node3 {launcher} {only_ucx} -x UCX_TLS=rc_verbs,ud_verbs,self"
-    );
+    let job = format!("mpirun -H node1,node2,node3 {launcher} {MPI_OVER_VERBS}");
     assert_eq!(shell.run(&format!("{job} hostname | sort")).stdout, "node1\nnode2\nnode3\n");
     shell.run(&format!("{job} collectives")).assert_contains("3 ranks, 0 wrong values");
 
