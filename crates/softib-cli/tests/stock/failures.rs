@@ -1,6 +1,6 @@
 //! Eighteen failures from public bug reports. The C program checks what it gets, and these tests what softib says.
 
-use crate::harness::{Output, Shell};
+use crate::harness::{Output, Process, Shell};
 
 const ONE_NODE: &str = "--nodes a";
 
@@ -230,22 +230,25 @@ fn strict_mode_poisons_the_bytes_before_an_ipv4_header() {
 fn a_completion_between_poll_and_arm_hangs_on_some_seeds_repeatably() {
     let shell = shell();
     let start = |seed| {
-        let rule = "delay completions by=300ms rate=50%";
+        let rule = "delay completions by=1s rate=50%";
         shell.spawn(&format!(
             "softib run --explain --seed {seed} --fault '{rule}' -- failures poll_then_arm"
         ))
     };
-    let mut hangs = 0;
-    for runs in [1, 2, 3, 4, 5, 6].map(|seed| [seed; 2].map(start)) {
-        let [first, second] = runs.map(|run| run.succeed());
-        assert_eq!(first.stdout, second.stdout);
-        assert_eq!(
-            first.contains("holds 1 (first: wr_id 0x0 of QP 0x100) while its owner waits"),
-            first.stdout == "hung\n"
-        );
-        hangs += usize::from(first.stdout == "hung\n");
-    }
-    assert!((1..6).contains(&hangs));
+    let hangs = |run: Process| {
+        run.wait_until("output", || run.stdout().ends_with('\n'));
+        let is_asleep = run.stdout() == "asleep\n";
+        if is_asleep {
+            run.wait_for_output("holds 1 (first: wr_id 0x0 of QP 0x100) while its owner waits");
+            assert_eq!(run.stdout(), "asleep\n");
+        } else {
+            run.succeed().assert_contains("finished").assert_lacks("while its owner waits");
+        }
+        is_asleep
+    };
+    let outcomes = [1, 2, 3, 4, 5, 6].map(|seed| [seed; 2].map(start)).map(|runs| runs.map(hangs));
+    assert!(outcomes.iter().all(|[first, second]| first == second), "{outcomes:?}");
+    assert!(outcomes.contains(&[true; 2]) && outcomes.contains(&[false; 2]), "{outcomes:?}");
 }
 
 #[test]

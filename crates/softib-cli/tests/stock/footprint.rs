@@ -23,7 +23,7 @@ fn context_switches(pid: u32) -> Vec<String> {
 #[test]
 fn no_network_socket_is_opened() {
     let shell = Shell::plain();
-    let both = "rping -s -C 3 & until rping -c -a 127.0.0.1 -C 3; do :; done";
+    let both = "rping -s -C 3 & softib wait 7174 && rping -c -a 127.0.0.1 -C 3";
     shell.run(&format!("strace -f -qq -e trace=socket -o sockets softib run -- sh -c '{both}'"));
     let sockets = fs::read_to_string(shell.path("sockets")).unwrap();
     assert!(

@@ -16,17 +16,17 @@ fn stream(shell: &Shell, program: &str, mode: &str) {
     }
 }
 
-fn mckey(shell: &Shell, options: &str, sender_options: &str) {
-    let line = format!("stdbuf -oL mckey -b 127.0.0.1 {options}");
+fn mckey(shell: &Shell, group: &str, members: usize, sender_options: &str) {
+    let line = format!("stdbuf -oL mckey -b 127.0.0.1 -m {group} -c {members}");
     let receiver = shell.spawn(&line);
-    receiver.wait_for_output("joined dgid");
+    receiver.wait_until("members", || receiver.stdout().matches("joined dgid").count() == members);
     shell.run(&format!("{line} -s {sender_options}")).assert_contains("return status 0");
     receiver.succeed().assert_no_complaint().assert_contains("return status 0");
 }
 
 on_both_links! {
-    mckey_to_a_group(shell) { mckey(shell, "-m 239.1.1.1 -c 2", "") }
-    mckey_from_a_member_that_only_sends(shell) { mckey(shell, "-m 239.1.1.2", "-o") }
+    mckey_to_a_group(shell) { mckey(shell, "239.1.1.1", 2, "") }
+    mckey_from_a_member_that_only_sends(shell) { mckey(shell, "239.1.1.2", 1, "-o") }
 
     rdma_xserver_with_rdma_xclient(shell) {
         for kind in ["r", "x"] {

@@ -144,12 +144,11 @@ CASE(poll_then_arm) {
     MUST(post_receive(receiver) == 0);
     post_datagram(sender, receiver->qp_num, QKEY);
     if (ibv_poll_cq(sender->send_cq, 1, &(struct ibv_wc){0}) == 0) {
-        usleep(600000);
+        // The work. Delayed completions keep their order, so the send's comes before this one.
+        next_completion(receiver);
         MUST(ibv_req_notify_cq(sender->send_cq, 0) == 0);
-        if (poll(&(struct pollfd){sender->send_cq->channel->fd, POLLIN}, 1, 2000) == 0) {
-            puts("hung");
-            return;
-        }
+        puts("asleep");
+        MUST(poll(&(struct pollfd){sender->send_cq->channel->fd, POLLIN}, 1, -1) == 1);
     }
     puts("finished");
 }
