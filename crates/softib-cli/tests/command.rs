@@ -86,9 +86,11 @@ fn a_command_that_dies_by_a_signal_makes_softib_die_by_it() {
 
 #[test]
 fn a_signal_to_softib_reaches_the_command() {
-    let (mut run, _) = Place::new().start("trap 'exit 7' TERM; echo ready; sleep 600 & wait");
+    let place = Place::new();
+    let (mut run, _) = place.start("trap 'exit 7' TERM; echo ready; sleep 600 & wait");
     kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
     assert_eq!(run.wait().unwrap().code(), Some(7));
+    assert!(place.is_empty());
 }
 
 #[test]
