@@ -57,10 +57,10 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Whether the tests may make network namespaces. If not, that counts as [`not_run`].
+/// Whether the tests may make namespaces and act as other users. If not, that counts as [`not_run`].
 pub fn has_root() -> bool {
     if !is_root() {
-        not_run("network namespaces need root");
+        not_run("it needs root");
     }
     is_root()
 }
