@@ -7,8 +7,7 @@ use softib_proto::transport::Status::*;
 use softib_proto::transport::*;
 use softib_wire::{Lid, QKey, Qpn};
 
-use crate::host::{QKEY, SEND, Setup, address, gid};
-use crate::pair::Pair;
+use crate::harness::{Pair, QKEY, SEND, Setup, address, gid};
 
 fn datagrams(link_layer: LinkLayer) -> Pair {
     let mut pair = Pair::connected(Setup { kind: QpKind::Ud, link_layer, ..Setup::default() });

@@ -5,8 +5,9 @@ use softib_proto::transport::*;
 use softib_wire::packet::Operation;
 use softib_wire::{Lid, Mtu, Psn, Qpn, RKey};
 
-use crate::host::{BASE, SEND, Setup, pattern, registration};
-use crate::pair::{Pair, ms, on_each_link};
+use crate::harness::{
+    BASE, EVERYTHING, Pair, SEND, Setup, gid, ms, on_each_link, pattern, registration,
+};
 
 fn with(attributes: QpAttributes) -> Setup {
     Setup { attributes, ..Setup::default() }
@@ -19,11 +20,8 @@ fn write(to: Remote) -> Work {
 #[test]
 fn a_write_past_the_end_touches_nothing_and_flushes_what_follows() {
     on_each_link(Setup::default(), |pair| {
-        let (_, key) = pair
-            .b
-            .engine
-            .register(pair.b.pd, registration(0..4096, crate::host::EVERYTHING))
-            .unwrap();
+        let (_, key) =
+            pair.b.engine.register(pair.b.pd, registration(0..4096, EVERYTHING)).unwrap();
         pair.a.memory.set(0, &pattern(5000, 1));
         pair.b.receive(9, 0..8);
         pair.a.post(1, write(pair.b.at(9000)), 0..8);
@@ -58,11 +56,7 @@ fn a_key_must_be_current_and_carry_the_right_and_the_domain() {
         (
             |pair| {
                 let other = pair.b.engine.alloc_pd(pair.b.device).unwrap();
-                pair.b
-                    .engine
-                    .register(other, registration(0..64, crate::host::EVERYTHING))
-                    .unwrap()
-                    .1
+                pair.b.engine.register(other, registration(0..64, EVERYTHING)).unwrap().1
             },
             "another protection domain",
         ),
@@ -262,7 +256,7 @@ fn a_packet_from_another_address_is_dropped() {
         pair.a.post(1, write(pair.b.at(0)), 0..8);
         let mut packet = pair.a.transmit().remove(0);
         match &mut packet.route.global {
-            Some(global) => global.sgid = crate::host::gid("10.9.9.9"),
+            Some(global) => global.sgid = gid("10.9.9.9"),
             None => packet.route.slid = Lid(99),
         }
         pair.b.take_in(&packet);

@@ -5,8 +5,7 @@ use softib_proto::transport::*;
 use softib_wire::packet::{Headers, Opcode, Syndrome};
 use softib_wire::{Mtu, Psn};
 
-use crate::host::{BASE, Datum, EVERYTHING, QKEY, SEND, Setup, registration};
-use crate::pair::{Pair, ms};
+use crate::harness::{BASE, Datum, EVERYTHING, Pair, QKEY, SEND, Setup, ms, registration};
 
 /// The only bytes that the victim grants to anyone.
 const OPEN: std::ops::Range<u32> = 4096..12_288;

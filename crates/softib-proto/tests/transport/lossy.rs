@@ -5,8 +5,7 @@ use softib_proto::transport::*;
 use softib_wire::packet::Operation::*;
 use softib_wire::packet::{Bth, Headers, Opcode, Syndrome};
 
-use crate::host::{Datum, SEND, Setup, pattern};
-use crate::pair::{Pair, ms, on_each_link};
+use crate::harness::{BASE, Datum, Pair, SEND, Setup, ms, on_each_link, pattern};
 
 fn network() -> Setup {
     let attributes =
@@ -72,9 +71,7 @@ fn a_long_read_is_asked_for_in_strides_whose_bounds_survive_a_retry() {
         pair.drive();
         let asked: Vec<_> = pair.log.iter().filter_map(|packet| packet.headers.reth).collect();
         assert_eq!((asked[0].length, asked[1].length), (32 << 10, 31 << 10));
-        let end = |reth: &softib_wire::packet::Reth| {
-            reth.address - crate::host::BASE + u64::from(reth.length)
-        };
+        let end = |reth: &softib_wire::packet::Reth| reth.address - BASE + u64::from(reth.length);
         assert!(asked.iter().all(|reth| [32 << 10, 64 << 10, 70_000].contains(&end(reth))));
         assert_eq!(
             (pair.a.outcomes(), pair.a.memory.get(0..70_000)),

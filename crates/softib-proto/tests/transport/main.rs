@@ -1,13 +1,13 @@
 //! The transport engine, tested through its verbs and its packets.
 
+mod harness;
+
 mod datagrams;
 mod errors;
-mod host;
 mod hostile;
 mod lossy;
 mod memory;
 mod migration;
-mod pair;
 mod queues;
 mod recordings;
 mod recovery;

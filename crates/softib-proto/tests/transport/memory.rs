@@ -5,8 +5,7 @@ use softib_proto::transport::Status::*;
 use softib_proto::transport::*;
 use softib_wire::RKey;
 
-use crate::host::{BASE, EVERYTHING, Host, Setup, registration};
-use crate::pair::Pair;
+use crate::harness::{BASE, EVERYTHING, Host, Pair, Setup, registration};
 
 /// Writes eight bytes through `key`, and says how that ended.
 fn write(pair: &mut Pair, address: u64, key: RKey) -> Status {

@@ -5,8 +5,7 @@ use softib_proto::transport::Status::*;
 use softib_proto::transport::*;
 use softib_wire::Lid;
 
-use crate::host::{Host, Setup, address, pattern};
-use crate::pair::{Pair, ms, on_each_link};
+use crate::harness::{Host, Pair, Setup, address, ms, on_each_link, pattern};
 
 fn load_alternate(host: &mut Host, peer: u8, port: u8) {
     let alternate = AlternatePath {

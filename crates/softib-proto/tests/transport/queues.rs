@@ -6,8 +6,7 @@ use softib_proto::time::Instant;
 use softib_proto::transport::Status::*;
 use softib_proto::transport::*;
 
-use crate::host::{Host, SEND, Setup};
-use crate::pair::{Pair, ms};
+use crate::harness::{Host, Pair, SEND, Setup, ms};
 
 fn write(pair: &mut Pair, flags: SendFlags) -> Result<(), Errno> {
     let posted = pair.a.try_post(

@@ -8,7 +8,7 @@ use softib_proto::transport::*;
 use softib_wire::packet::{Headers, Message, Operation, Packet, Service, Start, Syndrome};
 use softib_wire::{Psn, Qpn};
 
-use crate::host::{BASE, Datum, Host, Setup, gid};
+use crate::harness::{BASE, Datum, Host, Setup, gid};
 
 /// Each file, with the frame that its receiver never saw and how its last request ends.
 const RECORDINGS: [(&str, Option<usize>, Status); 7] = [

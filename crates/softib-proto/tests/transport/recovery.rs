@@ -5,8 +5,7 @@ use softib_proto::transport::*;
 use softib_wire::packet::Operation::*;
 use softib_wire::packet::{NakCode, Syndrome};
 
-use crate::host::{SEND, Setup, pattern};
-use crate::pair::{Pair, ms, on_each_link};
+use crate::harness::{Pair, SEND, Setup, ms, on_each_link, pattern};
 
 #[test]
 fn a_gap_draws_one_nak_and_is_mended_without_a_timeout() {

@@ -7,8 +7,7 @@ use softib_proto::transport::Status::*;
 use softib_proto::transport::*;
 use softib_wire::{Gid, Lid, Qpn};
 
-use crate::host::{EVERYTHING, Host, SEND, Setup, address, device, gid, registration};
-use crate::pair::Pair;
+use crate::harness::{EVERYTHING, Host, Pair, SEND, Setup, address, device, gid, registration};
 
 fn roce() -> Setup {
     Setup { link_layer: LinkLayer::Roce, ..Setup::default() }

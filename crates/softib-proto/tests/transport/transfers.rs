@@ -4,8 +4,7 @@ use softib_proto::transport::Status::Success;
 use softib_proto::transport::*;
 use softib_wire::packet::Operation::*;
 
-use crate::host::{SEND, Setup, pattern};
-use crate::pair::{Pair, ms, on_each_link};
+use crate::harness::{Pair, SEND, Setup, ms, on_each_link, pattern};
 
 const SIZES: [u32; 9] = [0, 1, 3, 1023, 1024, 1025, 2048, 9001, 40_000];
 

@@ -10,7 +10,7 @@ use softib_proto::transport::xrc::{Domains, Inode, Output, Reply, Request};
 use softib_proto::transport::*;
 use softib_wire::Qpn;
 
-use crate::host::{Datum, Host, SEND, Setup, device, pattern, steps};
+use crate::harness::{Datum, Host, SEND, Setup, device, pattern, steps};
 
 const TARGET: Qpn = Qpn::new(0x900);
 const NOW: Instant = Instant(0);

@@ -4,7 +4,7 @@ use softib_proto::time::{Duration, Instant};
 use softib_proto::transport::Room;
 use softib_wire::packet::{Operation, Syndrome};
 
-use crate::host::{Datum, Host, Setup};
+use super::{Datum, Host, Setup};
 
 pub struct Pair {
     pub a: Host,
@@ -101,14 +101,4 @@ impl Pair {
         let syndromes = self.log.iter().filter_map(|packet| Some(packet.headers.aeth?.syndrome));
         syndromes.filter(|&syndrome| syndrome != Syndrome::ACK).collect()
     }
-}
-
-impl Datum {
-    pub fn operation(&self) -> Operation {
-        self.headers.bth.opcode.operation().unwrap()
-    }
-}
-
-pub const fn ms(milliseconds: u64) -> Duration {
-    Duration::from_millis(milliseconds)
 }
