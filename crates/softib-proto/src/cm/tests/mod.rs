@@ -239,7 +239,9 @@ impl Pair {
     }
 
     fn run_until_idle(&mut self) -> Duration {
-        std::iter::from_fn(|| self.wait()).sum()
+        let waited = std::iter::from_fn(|| self.wait()).take(10_000).sum();
+        assert_eq!(self.wait(), None, "the timers never stop");
+        waited
     }
 
     fn sent(&self) -> Vec<Kind> {

@@ -1,7 +1,5 @@
 use super::*;
 
-const TCP: PortSpace = PortSpace::TCP;
-
 /// Takes the next notification, and checks that its briefing says what the fabric does.
 #[track_caller]
 fn briefed(rig: &mut Rig, channel: Channel, states: &[QpState]) -> Handle {

@@ -2,9 +2,6 @@ use softib_wire::cm::RejectReason;
 
 use super::*;
 
-const TCP: PortSpace = PortSpace::TCP;
-const UDP: PortSpace = PortSpace::UDP;
-
 /// Returns the server's ID and the client's.
 fn establish(rig: &mut Rig, server: Channel, client: Channel) -> (Handle, Handle) {
     rig.listen(server, TCP, at(SERVER), 0);

@@ -21,6 +21,8 @@ use crate::topology::Topology;
 use crate::transport::{QpAttributes, QpState};
 
 const SERVER: &str = "127.0.1.1:7000";
+const TCP: PortSpace = PortSpace::TCP;
+const UDP: PortSpace = PortSpace::UDP;
 
 fn at(address: &str) -> Address {
     address.parse::<SocketAddr>().unwrap().into()

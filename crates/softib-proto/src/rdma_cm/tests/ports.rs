@@ -1,7 +1,5 @@
 use super::*;
 
-const TCP: PortSpace = PortSpace::TCP;
-
 /// What the second of two binds gets.
 fn second_bind(first: &str, second: &str, setting: Option<Setting>) -> Result<Reply, Errno> {
     let (mut rig, channel, _) = Rig::pair(LinkLayer::InfiniBand);
@@ -55,7 +53,7 @@ fn an_ipv6_wildcard_takes_ipv4_requests() {
 fn a_closed_port_is_rejected_with_the_ports_that_are_open() {
     let (mut rig, server, client) = Rig::pair(LinkLayer::InfiniBand);
     rig.listen(server, TCP, at("0.0.0.0:7001"), 0);
-    rig.listen(server, PortSpace::UDP, at(SERVER), 0);
+    rig.listen(server, UDP, at(SERVER), 0);
     rig.connect(client, TCP, SERVER, 1);
     assert_eq!(rig.expect(client, EventType::Rejected).status, 8);
     rig.assert_said(
