@@ -96,5 +96,5 @@ fn decode_dump(args: &Args, name: StructureName) -> Result<()> {
     let sections = structure.decode(&parse_hex(&String::from_utf8_lossy(&text))?)?;
     let text =
         if args.json { serde_json::to_string(&sections)? + "\n" } else { sections.to_string() };
-    output::print(text).context("cannot write the fields")
+    output::print(text)
 }

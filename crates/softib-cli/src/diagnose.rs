@@ -9,6 +9,7 @@ use softib_proto::event::Record;
 use softib_trace::diagnosis::{Diagnosis, Finding};
 
 use crate::message::say;
+use crate::output_file;
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Diagnosis")]
@@ -17,7 +18,7 @@ pub struct DiagnosisArgs {
     #[arg(long)]
     pub explain: bool,
     /// Write what went wrong to this file, as JSON Lines
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output_file::parser())]
     pub report: Option<PathBuf>,
 }
 

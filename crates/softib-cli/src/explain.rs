@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -10,7 +10,7 @@ use softib_trace::explain::{Analysis, Report};
 use softib_trace::text::printable;
 
 use crate::capture_file::CaptureFile;
-use crate::{output, overwrite};
+use crate::{output, output_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,13 +20,14 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// Also write a self-contained page, with a sequence diagram for each connection
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output_file::parser())]
     html: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    overwrite::ensure_distinct(&[
-        ("the capture", Some(&args.file)),
+    let input = if args.file == *"-" { Path::new("/proc/self/fd/0") } else { &args.file };
+    output_file::ensure_distinct(&[
+        ("the capture", Some(input)),
         ("--html", args.html.as_deref()),
     ])?;
     let mut capture = CaptureFile::open(&args.file, true)?;

@@ -16,8 +16,8 @@ pub fn path_in(directory: &Path) -> PathBuf {
 pub fn install(directory: &Path) -> Result<()> {
     let parent = softib_host::directory::place_of(directory).display();
     ensure!(
-        !directory.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte)),
-        "LD_PRELOAD cannot name a file in {parent}, which has a space or a colon; set TMPDIR to another directory"
+        !directory.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte)),
+        "LD_PRELOAD cannot name a file in {parent}, which has a space, a colon or a dollar sign; set TMPDIR to another directory"
     );
     ensure!(
         !rustix::fs::statvfs(directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC),

@@ -17,7 +17,7 @@ mod named;
 mod new_fabric;
 mod observer;
 mod output;
-mod overwrite;
+mod output_file;
 mod program;
 mod recorder;
 mod run;
@@ -80,7 +80,7 @@ fn main() -> ExitCode {
         Command::Up(args) => named::up(&args),
         Command::Down(args) => named::down(&args),
         Command::Status(args) => status::run(&args),
-        Command::Wait(args) => wait::run(&args),
+        Command::Wait(args) => wait::run(args),
         Command::Fault(args) => fault::run(&args),
         Command::Decode(args) => decode::run(&args),
         Command::Explain(args) => explain::run(&args),

@@ -12,11 +12,12 @@ use rustix::fs::{Mode, OFlags};
 use softib_host::directory::Directory;
 use softib_os::signal::{Signal, Signals};
 
-use crate::environment;
 use crate::live_fabric::LiveArgs;
+use crate::message::BadUsage;
 use crate::new_fabric::FabricArgs;
 use crate::observer::Observers;
 use crate::supervise::raise_descriptor_limit;
+use crate::{environment, output_file};
 
 /// Tells a second copy of the command to be the fabric, and to say on standard output when it is ready.
 const DAEMON_VARIABLE: &str = "SOFTIB_AS_DAEMON";
@@ -29,7 +30,7 @@ pub struct UpArgs {
     /// What `--fabric` and `softib down` will call it
     name: String,
     /// Write what went wrong to this file, as JSON Lines
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output_file::parser())]
     report: Option<PathBuf>,
     #[command(flatten)]
     fabric: FabricArgs,
@@ -55,15 +56,23 @@ pub fn up(args: &UpArgs) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     // It has said why on our standard error.
-    daemon.wait()?;
-    Ok(ExitCode::FAILURE)
+    let status = daemon.wait()?.code().and_then(|code| u8::try_from(code).ok());
+    Ok(status.filter(|&status| status != 0).map_or(ExitCode::FAILURE, ExitCode::from))
 }
 
 fn be_the_fabric(args: &UpArgs) -> Result<ExitCode> {
+    let mut outputs = [args.report.as_deref(), args.fabric.capture_path()].into_iter().flatten();
+    ensure!(
+        !outputs.any(|path| output_file::is_same_file(path, Path::new("/proc/self/fd/1"))),
+        BadUsage("a named fabric has no standard output; name a file or a pipe")
+    );
+    let plan = args.fabric.plan()?;
+    let pipes = args.fabric.await_readers(args.report.as_deref());
     let signals = Signals::catch(&[Signal::HUP, Signal::INT, Signal::TERM])?;
     raise_descriptor_limit();
-    let mut server = args.fabric.start(Directory::named(&args.name)?, Observers::new(false)?)?;
+    let mut server = plan.start(Directory::named(&args.name)?, Observers::new(false)?)?;
     args.fabric.open_outputs(args.report.as_deref(), server.observer())?;
+    drop(pipes);
     let pipe = server.directory().join(LAST_WORDS);
     rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, Mode::RUSR | Mode::WUSR)?;
     let mut last_words = open_pipe(&pipe)?;
@@ -84,6 +93,7 @@ fn open_pipe(path: &Path) -> io::Result<File> {
 /// Lets go of the terminal, and of any pipe whose reader would otherwise wait for us.
 fn detach() -> io::Result<()> {
     rustix::process::setsid()?;
+    softib_os::process::close_inherited_descriptors()?;
     env::set_current_dir("/")?;
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     io::stdout().write_all(READY)?;

@@ -19,7 +19,7 @@ use crate::limit::Limit;
 use crate::message::BadUsage;
 use crate::observer::Observers;
 use crate::recorder::CaptureArgs;
-use crate::{library, overwrite};
+use crate::{library, output_file};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Link {
@@ -84,12 +84,8 @@ impl FabricArgs {
         *self != Self::default()
     }
 
-    /// Makes the fabric live in `directory`, with the preload library beside it.
-    pub fn start(
-        &self,
-        directory: Directory,
-        mut observers: Observers,
-    ) -> Result<Server<Observers>> {
+    /// Reads and checks all that describes the fabric. It may wait, so signals must not be caught yet.
+    pub fn plan(&self) -> Result<Plan> {
         ensure!(
             self.link != Some(Link::Roce) || self.sm.is_none(),
             BadUsage("RoCE has no subnet manager, so --sm does not go with --link roce")
@@ -110,18 +106,21 @@ impl FabricArgs {
             self.limits.iter().try_for_each(|limit| limit.apply(&mut device.limits))?;
         }
         let fabric = Fabric::new(&topology, options)?;
-        library::install(directory.path())?;
-        observers.epoch = SystemTime::now();
-        let clock = Clock::start(self.time_scale.unwrap_or(1));
-        let mut server =
-            Server::new(directory, fabric, clock, observers).context("cannot start the fabric")?;
-        endpoint.map(|endpoint| server.join_network(endpoint)).transpose()?;
-        Ok(server)
+        Ok(Plan { fabric, endpoint, time_scale: self.time_scale.unwrap_or(1) })
+    }
+
+    /// Does the waiting that [`Self::open_outputs`] would else do with signals caught.
+    pub fn await_readers(&self, report: Option<&Path>) -> Vec<File> {
+        output_file::await_readers([self.capture.path(), report])
+    }
+
+    pub fn capture_path(&self) -> Option<&Path> {
+        self.capture.path()
     }
 
     /// Comes last, so that a fabric that cannot start leaves an earlier run's files alone.
     pub fn open_outputs(&self, report: Option<&Path>, observers: &mut Observers) -> Result<()> {
-        overwrite::ensure_distinct(&[
+        output_file::ensure_distinct(&[
             ("--topology", self.topology.as_deref()),
             ("--capture", self.capture.path()),
             ("--report", report),
@@ -144,6 +143,30 @@ impl FabricArgs {
             ensure!(!is_count, BadUsage("--nodes takes names, such as a,b,c, and not a count"));
             Ok(Topology::star(&self.nodes, link)?)
         }
+    }
+}
+
+/// A fabric that has no files or sockets yet.
+pub struct Plan {
+    fabric: Fabric,
+    endpoint: Option<Endpoint>,
+    time_scale: u32,
+}
+
+impl Plan {
+    /// Makes the fabric live in `directory`, with the preload library beside it.
+    pub fn start(
+        self,
+        directory: Directory,
+        mut observers: Observers,
+    ) -> Result<Server<Observers>> {
+        library::install(directory.path())?;
+        observers.epoch = SystemTime::now();
+        let clock = Clock::start(self.time_scale);
+        let mut server = Server::new(directory, self.fabric, clock, observers)
+            .context("cannot start the fabric")?;
+        self.endpoint.map(|endpoint| server.join_network(endpoint)).transpose()?;
+        Ok(server)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process;
 
+use anyhow::Context;
+
 const BUFFER_LEN: usize = 64 << 10;
 
 /// The caller flushes it, to learn of an error.
@@ -10,10 +12,10 @@ pub fn open() -> impl Write {
     BufWriter::with_capacity(BUFFER_LEN, UntilUnread(io::stdout().lock()))
 }
 
-pub fn print(bytes: impl AsRef<[u8]>) -> io::Result<()> {
+pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let mut output = open();
-    output.write_all(bytes.as_ref())?;
-    output.flush()
+    let written = output.write_all(bytes.as_ref()).and_then(|()| output.flush());
+    written.context("cannot write to standard output")
 }
 
 struct UntilUnread(StdoutLock<'static>);

@@ -24,7 +24,7 @@ pub fn obstacle(program: &OsStr) -> Option<&'static str> {
     }
 }
 
-fn locate(program: &OsStr) -> Option<PathBuf> {
+pub fn locate(program: &OsStr) -> Option<PathBuf> {
     if program.as_encoded_bytes().contains(&b'/') {
         return Some(program.into());
     }

@@ -13,11 +13,12 @@ use softib_trace::capture::Writer;
 use softib_trace::text::printable;
 
 use crate::message::say;
+use crate::output_file;
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
 pub struct CaptureArgs {
     /// Record every packet as pcapng, with softib's events as comments
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output_file::parser())]
     capture: Option<PathBuf>,
     /// Record only this many bytes of each packet
     #[arg(long, value_name = "BYTES", requires = "capture", value_parser = clap::value_parser!(u32).range(1..))]

@@ -9,7 +9,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use softib_host::directory::{Directory, FABRIC_VARIABLE};
-use softib_host::fabric::Server;
+use softib_host::fabric::{Observer, Server};
 
 use crate::diagnose::DiagnosisArgs;
 use crate::live_fabric::LiveArgs;
@@ -76,11 +76,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn on_new_fabric(args: &Args, mut command: Command) -> Result<Ending> {
-    let supervisor = Supervisor::new()?;
     let observers = Observers::new(args.diagnosis.explain)?;
-    let mut server = args.fabric.start(Directory::private()?, observers)?;
+    let plan = args.fabric.plan()?;
+    let pipes = args.fabric.await_readers(args.diagnosis.report.as_deref());
+    let supervisor = Supervisor::new()?;
+    let mut server = plan.start(Directory::private()?, observers)?;
     let (root, name) = server.prepare_node(args.node.as_deref())?;
     args.fabric.open_outputs(args.diagnosis.report.as_deref(), server.observer())?;
+    drop(pipes);
     environment::enter(&mut command, server.directory(), &root, name.as_deref());
     let ending = supervise(&supervisor, command, &mut server)?;
     server.catch_up()?;
@@ -89,12 +92,11 @@ fn on_new_fabric(args: &Args, mut command: Command) -> Result<Ending> {
 }
 
 fn on_running_fabric(args: &Args, mut command: Command) -> Result<Ending> {
-    let supervisor = Supervisor::new()?;
     let mut observers = Observers::new(args.diagnosis.explain)?;
     let control = join(args, &mut command)?;
     observers.diagnoser.report_to(args.diagnosis.report.as_deref())?;
-    let mut watcher = Watcher::new(control, observers)?;
-    let ending = supervise(&supervisor, command, &mut watcher)?;
+    let mut watcher = Watcher::new(control.watch(observers.wants_routine_events())?, observers);
+    let ending = supervise(&Supervisor::new()?, command, &mut watcher)?;
     watcher.finish(ending != Ending::Exited(0))?;
     Ok(ending)
 }
@@ -121,7 +123,9 @@ fn supervise(
 fn cannot_start(command: &Command, error: &io::Error) -> Ending {
     let program = command.get_program().display();
     if error.kind() == io::ErrorKind::NotFound {
-        say(format_args!("{program}: command not found"));
+        let exists = program::locate(command.get_program()).is_some_and(|path| path.exists());
+        let cause = if exists { "its interpreter is missing" } else { "command not found" };
+        say(format_args!("{program}: {cause}"));
         Ending::Exited(NOT_FOUND)
     } else {
         say(format_args!("cannot run {program}: {error}"));

@@ -1,16 +1,18 @@
 //! `softib wait`: lets a script start a client once its server listens.
 
 use std::process::ExitCode;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use softib_host::Control;
 
 use crate::live_fabric::{LiveArgs, status_of};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_ANSWER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -24,7 +26,15 @@ pub struct Args {
     live: LiveArgs,
 }
 
-pub fn run(&Args { port, timeout, ref live }: &Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
+    // A fabric that is stopped never answers, so another thread does the asking.
+    let (sender, outcome) = mpsc::channel();
+    let limit = Duration::from_secs(args.timeout.into()) + LONGEST_ANSWER;
+    thread::Builder::new().spawn(move || sender.send(await_listener(&args)))?;
+    outcome.recv_timeout(limit).map_err(|_| anyhow!("the fabric does not answer"))?
+}
+
+fn await_listener(&Args { port, timeout, ref live }: &Args) -> Result<ExitCode> {
     let (mut control, start) = (live.connect()?, Instant::now());
     while !(has_cm_listener(&mut control, port)? || has_tcp_listener(port)) {
         let waited = start.elapsed();

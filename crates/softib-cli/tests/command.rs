@@ -160,6 +160,11 @@ fn bad_input_gets_one_line_that_names_the_cause() {
         2,
         "no subnet manager",
     );
+    assert_refused(&place.output(&["run", "--capture", "-", "true"]), 2, "name a file");
+    assert_refused(&place.output(&["up", "x", "--report", "/dev/stdout"]), 2, "name a file");
+    assert_refused(&place.output(&["up", "x", "--nodes", "4"]), 2, "not a count");
+    let split = ["run", "--nodes", "a,b", "--fault", "partition a,b b", "true"];
+    assert_refused(&place.output(&split), 125, "b is on both sides");
     assert_refused(&place.output(&["decode", "a", "b"]), 2, "one capture");
     assert_refused(&place.output(&["decode", "missing"]), 1, "cannot open missing");
     let output =
@@ -217,6 +222,52 @@ fn a_named_fabric_lives_from_up_to_down() {
     assert_eq!(status["nodes"][1]["ports"][0]["addresses"][0], "127.0.1.2");
     assert!(place.is_empty());
     assert_refused(&place.output(&["down", "lab"]), 1, "no fabric called lab");
+}
+
+#[test]
+fn a_named_fabric_holds_no_descriptor_of_its_caller() {
+    let output =
+        Place::new().shell("$SOFTIB up lab 3>&1 | timeout 60 cat; echo $?; $SOFTIB down lab");
+    assert_eq!(text(&output.stdout), "0\n");
+}
+
+#[test]
+fn a_fabric_whose_directory_was_replaced_leaves_the_new_one_alone() {
+    let place = Place::new();
+    let output = place.shell("rm -r $SOFTIB_FABRIC; mkdir $SOFTIB_FABRIC; echo $SOFTIB_FABRIC");
+    assert!(Path::new(text(&output.stdout).trim()).exists());
+}
+
+#[test]
+fn waiting_for_a_stopped_fabric_times_out() {
+    let output = Place::new()
+        .shell("kill -STOP $PPID; $SOFTIB wait --timeout 0 7; s=$?; kill -CONT $PPID; exit $s");
+    assert_refused(&output, 1, "does not answer");
+}
+
+#[test]
+fn a_run_that_waits_for_a_pipe_can_be_ended() {
+    for option in ["--capture", "--report", "--topology"] {
+        let script =
+            format!("cd $TMPDIR; mkfifo pipe; timeout -k 60 0.2 $SOFTIB run {option} pipe true");
+        assert_eq!(Place::new().shell(&script).status.code(), Some(124), "{option}");
+    }
+}
+
+#[test]
+fn a_rule_is_listed_while_it_waits_for_its_time_and_healing_cancels_it() {
+    let output = Place::new().shell(
+        "$SOFTIB fault drop any at=1000s; $SOFTIB status --json; $SOFTIB fault heal; $SOFTIB status --json",
+    );
+    let waiting = |line| {
+        serde_json::from_str::<serde_json::Value>(line).unwrap()["waiting_faults"].to_string()
+    };
+    assert!(text(&output.stdout).lines().map(waiting).eq([r#"["drop any at=1000s"]"#, "[]"]));
+}
+
+#[test]
+fn an_empty_temporary_directory_counts_as_unset() {
+    assert!(Place::new().softib(&["run", "true"]).env("TMPDIR", "").status().unwrap().success());
 }
 
 #[test]

@@ -125,14 +125,26 @@ impl AsFd for Control {
 #[derive(Debug)]
 pub struct Watch(Channel);
 
+#[derive(Debug)]
+pub enum Seen {
+    Event(Box<Record>),
+    /// Follows the events from before [`Watch::stop`].
+    End,
+}
+
 impl Watch {
-    /// The next event, without waiting. An error means that the fabric has ended.
-    pub fn take(&mut self) -> io::Result<Option<Record>> {
-        self.0
-            .receive(Wait::No)
-            .map_err(gone)?
-            .map(|message| protocol::decode(&message))
-            .transpose()
+    /// What has come, without waiting. An error means that the fabric has ended.
+    pub fn take(&mut self) -> io::Result<Option<Seen>> {
+        let Some(message) = self.0.receive(Wait::No).map_err(gone)? else { return Ok(None) };
+        Ok(Some(match protocol::decode(&message)? {
+            Answer::Event(record) => Seen::Event(record),
+            _ => Seen::End,
+        }))
+    }
+
+    pub fn stop(&mut self) -> io::Result<()> {
+        protocol::push(&mut self.0, &Call::Unwatch, Vec::new())?;
+        self.0.flush(Wait::Yes).map_err(gone)
     }
 }
 

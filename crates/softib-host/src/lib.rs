@@ -18,4 +18,4 @@ pub mod sysfs;
 mod tally;
 
 pub use clock::Clock;
-pub use connection::{Control, Watch};
+pub use connection::{Control, Seen, Watch};

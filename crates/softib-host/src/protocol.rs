@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use softib_os::channel::{Channel, Message};
 use softib_proto::device::{Node, PortId};
 use softib_proto::errno::Errno;
+use softib_proto::event::Record;
 use softib_proto::fabric::{ClientId, FileId, FileKind, Notice, Reply, Request, Resolution};
 use softib_proto::route::{Frame, Route};
 use softib_wire::Qpn;
@@ -61,10 +62,12 @@ pub(crate) enum Call {
     Prepare {
         node: Option<String>,
     },
-    /// Turns the connection into a stream of event records.
+    /// Turns the connection into a stream of [`Answer::Event`].
     Watch {
         routine_events: bool,
     },
+    /// Its answer follows the last event.
+    Unwatch,
     /// A packet from a real network that reached the caller, but may be for another adapter.
     Stray(Frame),
     Shutdown,
@@ -92,6 +95,8 @@ pub(crate) enum Answer {
         root: PathBuf,
         name: Option<String>,
     },
+    /// Comes unasked, to a watcher.
+    Event(Box<Record>),
     Refused(Errno),
     /// A refusal that a person will read.
     Failed(String),

@@ -33,7 +33,6 @@ use crate::protocol::{self, Answer, Call, Peer};
 use crate::seeds::{self, Seeds};
 
 #[derive(Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Step {
     /// With the descriptors that it calls for. File numbers count the files that were opened.
     Call(Call),

@@ -11,6 +11,7 @@ pub fn status_json(status: &Status) -> Value {
     json!({
         "nodes": status.nodes.iter().map(node_json).collect::<Value>(),
         "faults": status.faults,
+        "waiting_faults": status.waiting_faults,
         "failures": status.failures.iter().cloned().collect::<Value>(),
     })
 }

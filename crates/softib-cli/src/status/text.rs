@@ -10,6 +10,9 @@ use super::{addresses, link_name, ports, state_name};
 pub fn write_status(out: &mut impl Write, status: &Status) -> io::Result<()> {
     status.nodes.iter().try_for_each(|node| write_node(out, node))?;
     status.faults.iter().try_for_each(|rule| writeln!(out, "fault {}", rule.escape_debug()))?;
+    for rule in &status.waiting_faults {
+        writeln!(out, "waiting fault {}", rule.escape_debug())?;
+    }
     status.failures.iter().try_for_each(|(kind, count)| writeln!(out, "failure {kind}: {count}"))
 }
 

@@ -2,10 +2,10 @@
 
 mod user;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
@@ -29,7 +29,7 @@ const LONGEST_SOCKET_PATH: usize = 107;
 pub struct Directory {
     path: PathBuf,
     /// Locked for as long as the fabric lives. A directory whose lock is free was left by one that was killed.
-    _lock: File,
+    lock: File,
 }
 
 impl Directory {
@@ -59,7 +59,7 @@ impl Directory {
         let lock = File::open(&path).inspect_err(|_| _ = fs::remove_dir(&path))?;
         lock.lock()?;
         // Only a directory with something in it can count as abandoned, so nobody removes this one before now.
-        let directory = Self { path, _lock: lock };
+        let directory = Self { path, lock };
         fs::create_dir(directory.path.join("nodes")).map_err(when_full(&directory.path))?;
         Ok(directory)
     }
@@ -79,7 +79,11 @@ impl Directory {
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.path);
+        // Someone may have removed ours, and another fabric taken its name.
+        let inode = |metadata: io::Result<Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
+        if inode(self.lock.metadata()) == inode(self.path.metadata()) {
+            let _ = fs::remove_dir_all(&self.path);
+        }
     }
 }
 

@@ -16,7 +16,7 @@ const OTHER_PLACES: [&str; 3] = ["/tmp", "/var/tmp", MEMORY_BACKED];
 
 /// In the temporary directory, so that every command with the same `TMPDIR` finds it.
 pub(super) fn directory() -> io::Result<PathBuf> {
-    let wanted = std::env::temp_dir();
+    let wanted = chosen_place().unwrap_or_else(|| "/tmp".into());
     let place = wanted.canonicalize().map_err(|error| unusable(&wanted, &error))?;
     let Some(exposed) = exposed_ancestor(&place) else { return within(&place) };
     let others = OTHER_PLACES.into_iter().filter_map(suitable);
@@ -33,9 +33,13 @@ pub(super) fn directory() -> io::Result<PathBuf> {
 pub(super) fn memory_backed_directory() -> Option<PathBuf> {
     /// A container's few megabytes are better left to MPI.
     const AMPLE: u64 = 256 << 20;
-    let place = std::env::var_os("TMPDIR").is_none().then(|| suitable(MEMORY_BACKED))??;
+    let place = chosen_place().is_none().then(|| suitable(MEMORY_BACKED))??;
     let status = rustix::fs::statvfs(&place).ok()?;
     (status.f_bavail.saturating_mul(status.f_frsize) >= AMPLE).then(|| within(&place).ok())?
+}
+
+fn chosen_place() -> Option<PathBuf> {
+    std::env::var_os("TMPDIR").filter(|place| !place.is_empty()).map(PathBuf::from)
 }
 
 fn suitable(place: &str) -> Option<PathBuf> {

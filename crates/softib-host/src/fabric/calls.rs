@@ -214,7 +214,11 @@ impl<O: Observer> Server<O> {
                 self.session(id)?.role = Role::Watcher { routine_events };
                 plain(Answer::Reply(Reply::Done))
             }
-            Call::Watch { .. } => Err(Errno::EISCONN.into()),
+            Call::Unwatch if client == CONTROL => {
+                self.session(id)?.role = Role::Control;
+                plain(Answer::Reply(Reply::Done))
+            }
+            Call::Watch { .. } | Call::Unwatch => Err(Errno::EISCONN.into()),
             Call::Stray(frame) => {
                 self.fabric.handle_network_frame(self.clock.now(), frame);
                 plain(Answer::Reply(Reply::Done))
@@ -279,11 +283,12 @@ impl<O: Observer> Server<O> {
     }
 
     pub(super) fn tell_watchers(&mut self, record: &Record) {
+        let event = || Answer::Event(Box::new(record.clone()));
         for (&id, session) in &mut self.sessions {
             if let Role::Watcher { routine_events } = session.role
                 && (routine_events || record.event.is_failure())
                 && session.channel.backlog() < WATCHER_BACKLOG
-                && protocol::push(&mut session.channel, record, Vec::new()).is_ok()
+                && protocol::push(&mut session.channel, &event(), Vec::new()).is_ok()
             {
                 let _ = self.poller.flush(
                     &mut session.channel,

@@ -201,14 +201,17 @@ impl<O: Observer> Server<O> {
 
     /// Whether an answer from `owner` to `asker` may only be late because one of them has not run.
     pub(super) fn is_slow(&mut self, asker: ClientId, owner: ClientId, is_new_stall: bool) -> bool {
+        let is_owner_slow = self.is_behind(owner, is_new_stall);
+        // Only now, so that an owner who has caught up has no answer left on its way to us.
         self.relay_from(owner);
-        let answers = [owner, asker].map(|client| {
-            let relay = self.adapters.get_mut(&client).map(|adapter| &mut adapter.relay);
-            relay.is_some_and(|Relay { sender, stall_mark, .. }| {
-                stall_mark.take_if(|_| is_new_stall);
-                sender.as_ref().is_some_and(|sender| sender.is_slow(stall_mark))
-            })
-        });
-        answers.contains(&true)
+        self.is_behind(asker, is_new_stall) || is_owner_slow
+    }
+
+    fn is_behind(&mut self, client: ClientId, is_new_stall: bool) -> bool {
+        let relay = self.adapters.get_mut(&client).map(|adapter| &mut adapter.relay);
+        relay.is_some_and(|Relay { sender, stall_mark, .. }| {
+            stall_mark.take_if(|_| is_new_stall);
+            sender.as_ref().is_some_and(|sender| sender.is_slow(stall_mark))
+        })
     }
 }

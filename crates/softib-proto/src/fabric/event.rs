@@ -1,4 +1,4 @@
-//! Packets that found nobody to take them, or no room to wait.
+//! Packets that found nobody to take them, or no room to wait, and the end of the fabric itself.
 
 use std::fmt;
 
@@ -15,6 +15,7 @@ pub enum Event {
     NotManagement { port: String, opcode: Opcode, length: u32 },
     NotOurAddress { gid: Gid },
     TooManyDelayed { packet: Packet },
+    Ended,
 }
 
 impl Event {
@@ -24,6 +25,7 @@ impl Event {
             Self::NotManagement { .. } => "not_a_mad",
             Self::NotOurAddress { .. } => "not_our_address",
             Self::TooManyDelayed { .. } => "too_many_delayed",
+            Self::Ended => "fabric_ended",
         }
     }
 
@@ -53,6 +55,7 @@ impl fmt::Display for Event {
             Self::TooManyDelayed { packet } => {
                 write!(f, "{packet} was dropped: rules already hold back {MAX_DELAYED} packets")
             }
+            Self::Ended => f.write_str("the fabric ended, or was killed, while the command ran"),
             Self::NotOurAddress { gid } => {
                 write!(
                     f,

@@ -17,11 +17,22 @@ impl Fabric {
         self.check_places(&rule, &places)
             .map_err(|cause| fault::Error::new(&rule.text, cause, None))?;
         if rule.at.is_zero() {
+            if rule.action == Action::Heal {
+                self.schedule.retain(|_, waiting| !matches!(waiting, Scheduled::Rule(..)));
+            }
             self.apply_rule(rule, places);
         } else {
             self.schedule(self.now + rule.at, Scheduled::Rule(rule, places));
         }
         Ok(())
+    }
+
+    /// The rules whose time has not come.
+    pub(super) fn waiting_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.schedule.values().filter_map(|waiting| match waiting {
+            Scheduled::Rule(rule, _) => Some(rule),
+            Scheduled::Departure(..) | Scheduled::Flight(_) => None,
+        })
     }
 
     fn unknown_place(&self, rule: &Rule, name: &str) -> fault::Error {
@@ -57,6 +68,13 @@ impl Fabric {
                 return Err(format!("no cable joins {place} and {toward}"));
             }
             Action::SetLink { .. } => Vec::new(),
+            Action::Partition(one, other)
+                if let Some(name) = one.iter().find(|name| {
+                    other.iter().any(|other| !places[*name].is_disjoint(&places[other]))
+                }) =>
+            {
+                return Err(format!("{name} is on both sides"));
+            }
             Action::Fail { node: Some(name), .. }
             | Action::DelayCompletions { node: Some(name), .. }
                 if self

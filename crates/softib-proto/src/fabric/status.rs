@@ -11,6 +11,8 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     /// The fault rules in force, as they were written.
     pub faults: Vec<String>,
+    /// Those whose time has not come.
+    pub waiting_faults: Vec<String>,
     /// How often each kind of failure has happened.
     pub failures: Vec<(String, u64)>,
 }
@@ -70,6 +72,7 @@ impl Fabric {
         Status {
             nodes: nodes.map(|node| self.node_status(node)).collect(),
             faults: self.injector.rules().map(|rule| rule.text.clone()).chain(unplugged).collect(),
+            waiting_faults: self.waiting_rules().map(|rule| rule.text.clone()).collect(),
             failures: self
                 .failures
                 .iter()
