@@ -5,6 +5,10 @@ pub mod guard {
     pub fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
         Some(call())
     }
+
+    pub fn refuse_reentry() -> Result<(), softib_proto::errno::Errno> {
+        Ok(())
+    }
 }
 
 pub mod hooks {
@@ -32,6 +36,8 @@ pub mod process {
         pub turns: files::Turns,
         pub cm_ids: files::Knowledge,
     }
+
+    pub use current as for_opening;
 
     pub fn current() -> Result<&'static Process, Errno> {
         static PROCESS: LazyLock<Process> = LazyLock::new(Process::default);

@@ -32,6 +32,6 @@ pub fn read(pipe: BorrowedFd<'_>) -> Result<Slip, Errno> {
     }
 }
 
-fn errno(error: rustix::io::Errno) -> Errno {
+pub fn errno(error: rustix::io::Errno) -> Errno {
     Errno(error.raw_os_error())
 }

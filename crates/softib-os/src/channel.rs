@@ -226,29 +226,36 @@ impl Channel {
 
     /// Reads once, and says whether anything came.
     pub fn read(&mut self, wait: Wait) -> io::Result<bool> {
+        // The buffer is not on the stack, which may be a program's small one.
+        let start = self.received.len();
+        self.received.resize(start + READ_SIZE, 0);
+        let length = self.read_at(start, wait);
+        self.received.truncate(start + length.as_ref().map_or(0, |&length| length));
+        length.map(|length| length != 0)
+    }
+
+    fn read_at(&mut self, start: usize, wait: Wait) -> io::Result<usize> {
         let flags = if wait == Wait::Yes {
             RecvFlags::CMSG_CLOEXEC
         } else {
             RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT
         };
-        let mut bytes = [0; READ_SIZE];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = loop {
             match rustix::net::recvmsg(
                 &self.socket,
-                &mut [IoSliceMut::new(&mut bytes)],
+                &mut [IoSliceMut::new(&mut self.received[start..])],
                 &mut control,
                 flags,
             ) {
                 Ok(received) if received.bytes == 0 => return Err(Errno::CONNRESET.into()),
                 Ok(received) => break received,
                 Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) if wait == Wait::No => return Ok(false),
+                Err(Errno::AGAIN) if wait == Wait::No => return Ok(0),
                 Err(error) => return Err(error.into()),
             }
         };
-        self.received.extend_from_slice(&bytes[..received.bytes]);
         for message in control.drain() {
             // A message that lost some of its descriptors gets none, so that the rest are not mistaken for them.
             if let (RecvAncillaryMessage::ScmRights(descriptors), false) =
@@ -257,7 +264,7 @@ impl Channel {
                 self.received_descriptors.extend(descriptors);
             }
         }
-        Ok(true)
+        Ok(received.bytes)
     }
 }
 

@@ -16,6 +16,7 @@ const SIZE: usize = 4096;
 const ATTENTION_AT: usize = 0;
 const MAIL_AT: usize = 8;
 const CPU_AT: usize = 16;
+const CLAIMED_AT: usize = 120;
 const LIFELINE_AT: usize = 128;
 
 /// How soon the owner will look at its rings without being woken.
@@ -119,8 +120,9 @@ impl Doorbell {
 
     /// Makes [`Self::is_alive`] true while `run` runs. Only the owner calls this, and only once.
     pub fn while_alive(&self, run: impl FnOnce()) {
+        assert_eq!(self.page.word(CLAIMED_AT).fetch_add(1, Relaxed), 0, "a doorbell has one life");
         let mut attributes = std::mem::MaybeUninit::uninit();
-        // SAFETY: the page has room for a mutex, which no peer looks at before it has had a permit from us.
+        // SAFETY: the page has room for a mutex, which we alone have claimed. Peers only read its first word.
         unsafe {
             libc::pthread_mutexattr_init(attributes.as_mut_ptr());
             libc::pthread_mutexattr_setpshared(
@@ -131,9 +133,10 @@ impl Doorbell {
             libc::pthread_mutex_init(self.lifeline(), attributes.as_ptr());
             libc::pthread_mutex_lock(self.lifeline());
         }
-        run();
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
         // SAFETY: this thread locked it above.
         unsafe { libc::pthread_mutex_unlock(self.lifeline()) };
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     }
 
     /// Whether the owner's process ID still stands for the owner's memory.

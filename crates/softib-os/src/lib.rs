@@ -15,8 +15,10 @@ pub mod ring;
 pub mod shared;
 pub mod shortcut;
 pub mod signal;
+pub mod thread;
 pub mod udp;
 mod view;
 
+pub use mapping::shared_segment_at;
 pub use region::{BadAccess, MemoryChange, Region};
 pub use view::{Source, Target};

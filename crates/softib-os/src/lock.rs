@@ -171,6 +171,12 @@ fn nap(duration: Duration) {
     let _ = duration.try_into().map(|time| rustix::thread::nanosleep(&time));
 }
 
+impl<T: Default> Default for Lock<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
 impl<T> fmt::Debug for Lock<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lock").finish_non_exhaustive()

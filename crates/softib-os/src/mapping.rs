@@ -1,4 +1,4 @@
-//! Asks the kernel whether this process may touch a range of addresses, without touching it.
+//! Asks the kernel what this process has mapped, without touching it.
 
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
 
-use crate::signal::uncancellable;
+use crate::thread::uncancellable;
 
 /// Whether all of `range` allows the access. Its pages are faulted in, as pinning them would do.
 pub(crate) fn is_accessible(range: Range<usize>, write: bool) -> bool {
@@ -26,15 +26,11 @@ pub(crate) fn is_accessible(range: Range<usize>, write: bool) -> bool {
 }
 
 fn is_listed(mut range: Range<usize>, write: bool) -> io::Result<bool> {
-    let maps =
-        rustix::fs::open("/proc/self/maps", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    for line in BufReader::new(std::fs::File::from(maps)).split(b'\n') {
-        let line = line?;
-        let line = String::from_utf8_lossy(&line);
-        let Some((mapping, protection)) = parse_line(&line) else { continue };
-        if mapping.contains(&range.start) && protection.starts_with(if write { "rw" } else { "r" })
+    for Listed { addresses, protection, .. } in list()? {
+        if addresses.contains(&range.start)
+            && protection.starts_with(if write { "rw" } else { "r" })
         {
-            range.start = mapping.end;
+            range.start = addresses.end;
             if range.is_empty() {
                 return Ok(true);
             }
@@ -43,10 +39,43 @@ fn is_listed(mut range: Range<usize>, write: bool) -> io::Result<bool> {
     Ok(false)
 }
 
-fn parse_line(line: &str) -> Option<(Range<usize>, &str)> {
-    let (start, rest) = line.split_once('-')?;
-    let (end, protection) = rest.split_once(' ')?;
-    Some((usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?, protection))
+/// The addresses that `shmdt` would detach, given the first.
+pub fn shared_segment_at(start: usize) -> Option<Range<usize>> {
+    let mut mappings = list().ok()?.skip_while(|it| it.addresses.start != start);
+    let first = mappings.next().filter(|it| it.path.starts_with("/SYSV"))?;
+    // `mprotect` splits a segment into several mappings, and another attachment of it starts at offset 0.
+    let rest = mappings
+        .take_while(|it| it.inode == first.inode && it.offset == it.addresses.start - start);
+    Some(start..rest.last().map_or(first.addresses.end, |last| last.addresses.end))
+}
+
+/// A line of `maps` in `/proc`.
+struct Listed {
+    addresses: Range<usize>,
+    protection: String,
+    offset: usize,
+    inode: u64,
+    path: String,
+}
+
+fn list() -> io::Result<impl Iterator<Item = Listed>> {
+    let maps =
+        rustix::fs::open("/proc/self/maps", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let lines = BufReader::new(std::fs::File::from(maps)).split(b'\n').map_while(Result::ok);
+    Ok(lines.filter_map(|line| parse_line(&String::from_utf8_lossy(&line))))
+}
+
+fn parse_line(line: &str) -> Option<Listed> {
+    let hex = |digits| usize::from_str_radix(digits, 16).ok();
+    let mut fields = line.split_ascii_whitespace();
+    let (start, end) = fields.next()?.split_once('-')?;
+    Some(Listed {
+        addresses: hex(start)?..hex(end)?,
+        protection: fields.next()?.to_owned(),
+        offset: hex(fields.next()?)?,
+        inode: fields.nth(1)?.parse().ok()?,
+        path: fields.next().unwrap_or_default().to_owned(),
+    })
 }
 
 #[cfg(test)]

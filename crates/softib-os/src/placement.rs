@@ -14,7 +14,7 @@ use rustix::fs::{Mode, OFlags};
 use crate::doorbell::barrier;
 use crate::ring::{self, Consumer, PLACEMENT_AT, Producer};
 use crate::shared::SharedMemory;
-use crate::signal::uncancellable;
+use crate::thread::uncancellable;
 use crate::view::{Source, Target};
 
 /// A permit's terms, which are the caller's to define.
@@ -83,7 +83,8 @@ impl Consumer {
         area.word(slot).store(version.wrapping_add(1), Release);
     }
 
-    /// Once this returns, the producer touches our memory no more.
+    /// Once this returns, the producer touches our memory no more. The exceptions are a copy that outlasts
+    /// `LONGEST_COPY` or sleeps on a `userfaultfd`, and a producer that our `/proc` does not show.
     pub fn withdraw_permits(&self) {
         let area = Area(&self.memory);
         for permit in 0..PERMITS {

@@ -79,8 +79,8 @@ impl Region {
     /// A program's own memory. Fails with `EFAULT` unless all of it is mapped for that access.
     ///
     /// # Safety
-    /// Rust code must hold no reference to the bytes while the region or a clone exists, and [`Self::note_change`]
-    /// must hear of it before any of them is unmapped or protected.
+    /// Rust code must hold no reference to the bytes while the region or a clone exists, and each of them
+    /// must [hear of it](Self::note_change) before any byte is unmapped or protected.
     pub unsafe fn pinned(address: usize, length: usize, writable: bool) -> io::Result<Self> {
         let end = address.checked_add(length).ok_or(Errno::INVAL)?;
         if !is_accessible(address..end, writable) {
@@ -91,7 +91,8 @@ impl Region {
             length,
             writable,
             probed: false,
-            backing: Backing::Pinned { lost: Vec::new() },
+            // An allocator may unmap with its own lock held, so noting a loss should not allocate.
+            backing: Backing::Pinned { lost: Vec::with_capacity(2) },
         })
     }
 
@@ -117,6 +118,14 @@ impl Region {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.length == 0
+    }
+
+    /// The addresses whose changes it must hear of.
+    pub fn pinned_addresses(&self) -> Range<usize> {
+        match self.backing {
+            Backing::Pinned { .. } => self.address..self.address + self.length,
+            Backing::Owned { .. } | Backing::OnDemand => 0..0,
+        }
     }
 
     /// Whether its addresses still are the memory that was registered, so that another process may use them.

@@ -1,15 +1,14 @@
-//! Signals: kept from our threads, and read as data by a supervisor.
+//! Signals, read as data by a supervisor.
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::thread::{Builder, JoinHandle};
 
 pub use rustix::process::Signal;
 
-fn set_of(signals: Option<&[Signal]>) -> libc::sigset_t {
+pub(crate) fn set_of(signals: Option<&[Signal]>) -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
     // SAFETY: `set` is a place for a signal set, which all-zero bytes already are.
     unsafe {
@@ -25,23 +24,11 @@ fn set_of(signals: Option<&[Signal]>) -> libc::sigset_t {
 }
 
 /// Changes this thread's mask, and returns the old one.
-fn change_mask(how: i32, set: &libc::sigset_t) -> libc::sigset_t {
+pub(crate) fn change_mask(how: i32, set: &libc::sigset_t) -> libc::sigset_t {
     let mut old = *set;
     // SAFETY: both pointers are to signal sets.
     unsafe { libc::pthread_sigmask(how, set, &mut old) };
     old
-}
-
-/// Starts a thread that never receives a signal, so that the program's signals reach the program's threads.
-pub fn spawn_deaf(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let old = change_mask(libc::SIG_SETMASK, &set_of(None));
-    let thread = Builder::new().name(name.to_owned()).spawn(run);
-    change_mask(libc::SIG_SETMASK, &old);
-    // The C library says `EAGAIN`, which names no cause and would be taken for "wait and try again".
-    thread.map_err(|_| {
-        let text = "cannot start a thread: memory or the limit on processes has run out";
-        io::Error::new(io::ErrorKind::OutOfMemory, text)
-    })
 }
 
 /// A signal that was read instead of handled.
@@ -123,18 +110,4 @@ pub fn die_by(signal: i32) {
         libc::raise(signal);
     }
     change_mask(libc::SIG_SETMASK, &set_of(Some(&[])));
-}
-
-unsafe extern "C" {
-    safe fn pthread_setcancelstate(state: i32, old: &mut i32) -> i32;
-}
-
-/// Runs `work` with `pthread_cancel` held off. Closing a descriptor, say, would else unwind through our frames.
-pub fn uncancellable<T>(work: impl FnOnce() -> T) -> T {
-    const PTHREAD_CANCEL_DISABLE: i32 = 1;
-    let mut state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
-    let result = work();
-    pthread_setcancelstate(state, &mut 0);
-    result
 }

@@ -1,4 +1,7 @@
 //! Views of memory that another party may write, which therefore is never a `&[u8]`.
+//!
+//! A copy may race with that party, as with an adapter's DMA. Rust has no bytewise atomic copy, so we rely on a plain
+//! one then yielding torn bytes and nothing worse. No decision rests on such bytes before they have been copied out.
 
 use std::marker::PhantomData;
 use std::ptr;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{NonNull, null};
 
-use softib_os::signal::uncancellable;
+use softib_os::thread::uncancellable;
 use softib_proto::errno::Errno;
 use softib_proto::event::Event;
 
@@ -165,6 +165,14 @@ pub fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
     result.ok()
 }
 
+/// Fails in a signal handler that has interrupted one of our calls, which holds what the next would wait for.
+pub fn refuse_reentry() -> std::result::Result<(), Errno> {
+    match process::attached() {
+        Some(process) if process.adapter.is_in_use_here() => Err(Errno::EDEADLK),
+        _ => Ok(()),
+    }
+}
+
 /// After a panic the engine's state is in doubt, so the program sees its devices die.
 #[cold]
 fn fail_devices() {
@@ -198,8 +206,9 @@ pub fn control<C: Convention>(
     call: impl FnOnce() -> Result<C::Value>,
 ) -> C::Raw {
     let result = contained(|| {
+        refuse_reentry()?;
         let process = match verb {
-            "ibv_open_device" => Some(process::current()?),
+            "ibv_open_device" => Some(process::for_opening()?),
             _ => process::attached(),
         };
         process.map_or(Ok(()), |process| process.check_verb(rule_name(verb)))?;

@@ -14,13 +14,17 @@ mod exports;
 mod files;
 mod guard;
 mod hooks;
+mod lifetime;
 mod process;
+mod registered;
 mod settings;
 mod verbs;
 
 extern "C" fn on_load() {
     hooks::prepare();
     settings::get();
+    lifetime::begin();
+    process::watch_forks();
 }
 
 #[used]

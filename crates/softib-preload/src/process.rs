@@ -1,15 +1,14 @@
 //! This process's adapter: attached at first use, and dropped by a forked child.
 
-use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use softib_host::adapter::Adapter;
-use softib_os::MemoryChange;
 use softib_proto::errno::Errno;
 
-use crate::{files, guard, settings, verbs};
+use crate::registered::Registered;
+use crate::{files, guard, lifetime, settings, verbs};
 
 /// Every lock that threads share is in here, so a forked child inherits none that it will take.
 pub struct Process {
@@ -36,7 +35,15 @@ impl Process {
         self.adapter.check_verb(verb).inspect_err(|_| _ = self.first_failed_verb.set(verb))
     }
 
-    /// Whether this is the parent's adapter, seen from a forked child.
+    fn abandon(&self) {
+        let this = std::ptr::from_ref(self).cast_mut();
+        if CURRENT.compare_exchange(this, null_mut(), Ordering::AcqRel, Ordering::Acquire).is_ok() {
+            self.is_inherited.store(true, Ordering::Relaxed);
+            guard::contained(|| self.adapter.abandon());
+        }
+    }
+
+    /// Whether this is the parent's adapter, seen from a forked child, or one whose descriptors were closed.
     #[inline]
     pub fn is_inherited(&self) -> bool {
         self.is_inherited.load(Ordering::Relaxed)
@@ -55,14 +62,15 @@ pub fn current() -> Result<&'static Process, Errno> {
     attached().map_or_else(attach, Ok)
 }
 
+/// Like [`current`], for opening something. A daemon that has closed every descriptor gets a new adapter.
+pub fn for_opening() -> Result<&'static Process, Errno> {
+    attached().filter(|old| old.adapter.has_lost_descriptors()).inspect(|old| old.abandon());
+    current()
+}
+
 #[cold]
 fn attach() -> Result<&'static Process, Errno> {
-    static FORK_HANDLER: Once = Once::new();
     let settings = settings::get().ok_or(Errno::ENODEV)?;
-    FORK_HANDLER.call_once(|| {
-        // SAFETY: the handler lives as long as the process, since a preload is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
-    });
     let adapter = Adapter::attach(&settings.fabric, settings.node.as_deref()).map_err(|error| {
         // There is no fabric to report this to, and an errno alone would leave the user guessing.
         eprintln!("softib: cannot reach the fabric in {}: {error}", settings.fabric.display());
@@ -73,7 +81,7 @@ fn attach() -> Result<&'static Process, Errno> {
         adapter,
         contexts: Default::default(),
         resources: Default::default(),
-        registered: Registered([const { AtomicU32::new(0) }; BUCKETS]),
+        registered: Default::default(),
         scratch_pipe: Default::default(),
         umad_sends: Default::default(),
         turns: Default::default(),
@@ -85,15 +93,19 @@ fn attach() -> Result<&'static Process, Errno> {
         // SAFETY: another thread was faster, so nothing else has seen this one.
         drop(unsafe { Box::from_raw(new) });
     }
+    lifetime::note_adapter();
     attached().ok_or(Errno::ENODEV)
 }
 
+/// Due on loading, so that our handler runs before the program's own, which may destroy objects.
+pub fn watch_forks() {
+    // SAFETY: the handler lives as long as the process, since a preload is never unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+}
+
 extern "C" fn in_forked_child() {
-    if let Some(parent) = attached() {
-        CURRENT.store(null_mut(), Ordering::Release);
-        parent.is_inherited.store(true, Ordering::Relaxed);
-        guard::contained(|| parent.adapter.abandon());
-    }
+    lifetime::begin();
+    attached().inspect(|parent| parent.abandon());
 }
 
 /// Runs after the program's own exit handlers and destructors, which may still destroy objects.
@@ -102,49 +114,10 @@ extern "C" fn in_forked_child() {
 static AT_EXIT: extern "C" fn() = at_exit;
 
 extern "C" fn at_exit() {
-    if let Some(process) = attached() {
+    // A signal handler may call `exit` in the middle of a verb.
+    let is_usable =
+        |it: &&Process| !it.adapter.is_in_use_here() && !it.adapter.has_lost_descriptors();
+    if let Some(process) = attached().filter(is_usable) {
         guard::contained(|| verbs::resource::report_leftovers(process));
-    }
-}
-
-const BUCKETS: usize = 4096;
-const BUCKET_BYTES: usize = 256 << 10;
-
-/// A counting filter over the registered addresses.
-///
-/// Allocators unmap memory all the time, some with their own lock held. With this, they take the
-/// adapter's lock only for addresses that may be registered.
-pub struct Registered([AtomicU32; BUCKETS]);
-
-impl Registered {
-    fn buckets(&self, range: &Range<usize>) -> impl Iterator<Item = &AtomicU32> {
-        let chunks = range.start / BUCKET_BYTES..range.end.div_ceil(BUCKET_BYTES);
-        chunks.take(BUCKETS).map(|chunk| &self.0[chunk % BUCKETS])
-    }
-
-    pub fn insert(&self, range: &Range<usize>) {
-        self.buckets(range).for_each(|count| _ = count.fetch_add(1, Ordering::Relaxed));
-    }
-
-    pub fn remove(&self, range: &Range<usize>) {
-        self.buckets(range).for_each(|count| _ = count.fetch_sub(1, Ordering::Relaxed));
-    }
-
-    fn may_overlap(&self, range: &Range<usize>) -> bool {
-        self.buckets(range).any(|count| count.load(Ordering::Relaxed) != 0)
-    }
-}
-
-/// Called before the program unmaps or protects pages.
-#[inline]
-pub fn memory_changing(address: usize, length: usize, change: MemoryChange) {
-    let Some(process) = attached() else { return };
-    let page = rustix::param::page_size();
-    let end = address.checked_add(length).and_then(|end| end.checked_next_multiple_of(page));
-    // The kernel refuses anything else, and then nothing changes.
-    if let Some(end) = end.filter(|_| address.is_multiple_of(page))
-        && process.registered.may_overlap(&(address..end))
-    {
-        guard::contained(|| process.adapter.memory_changed(address..end, change));
     }
 }

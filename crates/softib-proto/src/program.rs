@@ -14,6 +14,8 @@ pub enum Event {
     },
     /// A call that destroys an object has waited a while for the object's events.
     UnacknowledgedEvents { object: String, count: u32 },
+    /// The same, because more events were acknowledged than taken.
+    SurplusAcknowledgements { object: String, count: u32 },
 }
 
 impl Event {
@@ -21,6 +23,7 @@ impl Event {
         match self {
             Self::Leftovers { .. } => "left_undestroyed",
             Self::UnacknowledgedEvents { .. } => "unacknowledged_events",
+            Self::SurplusAcknowledgements { .. } => "surplus_acknowledgements",
         }
     }
 
@@ -31,6 +34,9 @@ impl Event {
             }
             Self::UnacknowledgedEvents { .. } => {
                 Some("pass each event to ibv_ack_cq_events or ibv_ack_async_event first".into())
+            }
+            Self::SurplusAcknowledgements { .. } => {
+                Some("acknowledge each event exactly once".into())
             }
         }
     }
@@ -54,6 +60,13 @@ impl fmt::Display for Event {
             Self::UnacknowledgedEvents { object, count } => {
                 let events = format!("{count} unacknowledged event{}", plural(*count as usize));
                 write!(f, "destroying a {object} waits for its {events}")
+            }
+            Self::SurplusAcknowledgements { object, count } => {
+                let events = format!("{count} more event{}", plural(*count as usize));
+                write!(
+                    f,
+                    "destroying a {object} waits for ever, as in libibverbs: the program acknowledged {events} than it took"
+                )
             }
         }
     }

@@ -10,7 +10,7 @@ const BAD_NETWORK: &str =
 const RPING: [&str; 2] =
     ["rping -s -C 100 -S 5000 -p $PORT", "rping -c -a 127.0.1.1 -C 100 -S 5000 -V -v -p $PORT"];
 
-fn report(shell: &Shell) -> Vec<Value> {
+pub fn report(shell: &Shell) -> Vec<Value> {
     let text = std::fs::read_to_string(shell.path("report.jsonl")).unwrap();
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -4,9 +4,13 @@ use crate::harness::{Shell, conda_prefix};
 
 const LIBRARIES: &str = "-pthread -libverbs -lrdmacm";
 
-/// Runs cases of c/habits, started by `launcher`.
-fn check(shell: &Shell, launcher: &str, cases: &str) {
+pub fn install(shell: &Shell) {
     shell.compile("habits", &format!("cc {LIBRARIES}"));
+}
+
+/// Runs cases of c/habits, started by `launcher`.
+pub fn check(shell: &Shell, launcher: &str, cases: &str) {
+    install(shell);
     let output = shell.run(&format!("{launcher} habits {cases}"));
     for case in cases.split(' ') {
         output.assert_contains(&format!("{case}: ok"));
@@ -36,6 +40,43 @@ fn a_forked_child_gets_an_adapter_of_its_own() {
 #[test]
 fn waiting_calls_act_as_a_read_does_under_signals_and_cancellation() {
     check_alone("signals cancellation");
+}
+
+#[test]
+fn a_program_ends_with_its_last_thread() {
+    check_alone("last-thread");
+}
+
+#[test]
+fn handlers_of_signals_forks_and_exits_may_clean_up() {
+    check(&Shell::on_fabric("--nodes a"), "", "exit-in-handler fork-handler late-lookup");
+}
+
+#[test]
+fn a_daemon_that_closes_every_descriptor_gets_a_new_adapter_and_keeps_its_files() {
+    check_alone("closed-descriptors");
+}
+
+#[test]
+fn a_wait_outlasts_the_destruction_of_its_channel() {
+    check_alone("destroyed-channel");
+}
+
+#[test]
+fn acknowledging_too_many_events_hangs_as_in_libibverbs_and_is_explained() {
+    let shell = Shell::on_fabric("--explain");
+    install(&shell);
+    let program = shell.spawn("exec habits surplus-acknowledgement");
+    shell.fabric().wait_for_output("acknowledged 2 more events than it took");
+    assert!(program.is_running());
+}
+
+#[test]
+fn a_run_that_joins_a_fabric_reports_every_failure_up_to_its_end() {
+    let shell = Shell::on_fabric("--nodes a");
+    check(&shell, "softib run --node a --report report.jsonl --", "many-refusals");
+    let report = crate::faults::report(&shell);
+    assert_eq!(report.iter().map(|line| line["count"].as_u64().unwrap()).sum::<u64>(), 5000);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::habits;
 use crate::harness::Shell;
 use crate::programs::{Pinging, RPING_CLIENT};
 
@@ -22,6 +23,23 @@ fn a_stopped_peer_is_waited_for_however_many_timeouts_pass() {
         traffic.server.signal(Signal::CONT);
         traffic.assert_goes_on();
     }
+}
+
+#[test]
+fn a_peer_that_stops_again_and_again_costs_no_retry() {
+    for options in ["", "--capture relayed.pcapng"] {
+        habits::check(&Shell::on_fabric(options), "", "stalls");
+    }
+}
+
+#[test]
+fn a_killed_fabric_ends_waits_for_events_and_is_named_by_a_run_that_joined_it() {
+    let shell = Shell::on_fabric("--nodes a");
+    habits::install(&shell);
+    let program = shell.spawn("softib run --node a --explain -- habits dead-device");
+    program.wait_for_output("waiting");
+    kill_fabric(&shell);
+    program.succeed().assert_contains("dead-device: ok").assert_contains("the fabric ended");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use softib_os::channel::Wait;
 use softib_os::doorbell::Doorbell;
-use softib_os::signal::uncancellable;
+use softib_os::thread::uncancellable;
 use softib_proto::fabric::{AdapterFaults, Notice};
 use softib_proto::route::Frame;
 use softib_proto::time::Instant;

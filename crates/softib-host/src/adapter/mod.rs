@@ -48,6 +48,9 @@ use crate::directory::{FABRIC_VARIABLE, NODE_VARIABLE};
 use crate::protocol::{Answer, Call, Peer, exactly};
 use crate::tally::Tally;
 
+/// The name of the progress thread.
+pub const THREAD_NAME: &str = "softib";
+
 /// This process's place on a fabric. It detaches when the last clone is dropped.
 #[derive(Clone)]
 pub struct Adapter {
@@ -61,6 +64,7 @@ struct Shared {
     qpns: Lock<Qpns>,
     /// As it was on attaching. The engine has the devices as they are now.
     node: Node,
+    /// The one for calls, the mailbox, and the progress thread's copy of that.
     sockets: [Inheritable; 3],
 }
 
@@ -158,7 +162,7 @@ impl Adapter {
             sockets,
         });
         let progress = Progress::new(Arc::clone(&shared), watched_mailbox, watched_socket);
-        softib_os::signal::spawn_deaf("softib", || progress.run())?;
+        softib_os::thread::spawn_deaf(THREAD_NAME, || progress.run())?;
         Ok(Self { shared, _attachment: attachment })
     }
 
@@ -286,9 +290,15 @@ impl Adapter {
         self.shared.lock().memory.remove(memory);
     }
 
+    /// Whether this thread is in the middle of a call, and so was interrupted by whatever asks: a signal handler, or
+    /// the program's allocator. Another call would wait for ever.
+    pub fn is_in_use_here(&self) -> bool {
+        self.shared.machine.is_held() || self.shared.signs.caller.0.is_held()
+    }
+
     /// Must precede the change. Does nothing when we are the cause ourselves, through the program's allocator.
     pub fn memory_changed(&self, pages: Range<usize>, change: MemoryChange) {
-        if !self.shared.machine.is_held() && !self.shared.signs.caller.0.is_held() {
+        if !self.is_in_use_here() {
             let mut machine = self.shared.lock();
             if machine.memory.note_change(&pages, change) {
                 machine.withdraw_permits();
@@ -305,6 +315,11 @@ impl Adapter {
 
     pub fn release_qpn(&self, qpn: Qpn) {
         self.shared.qpns.lock().release(qpn);
+    }
+
+    /// Whether the program has closed our descriptors, as some daemons do. The adapter must then be abandoned.
+    pub fn has_lost_descriptors(&self) -> bool {
+        !self.shared.sockets.iter().all(Inheritable::is_intact)
     }
 
     /// In a forked child, lets go of the parent's sockets without taking a lock. The child has neither the thread

@@ -56,6 +56,15 @@ impl Progress {
         let signs = Arc::clone(&self.shared.signs);
         signs.doorbell.while_alive(|| self.serve_or_fail());
         self.shared.lock().withdraw_permits();
+        if self.has_lost_descriptors() {
+            // Their numbers may be the program's files by now.
+            std::mem::forget(self);
+        }
+    }
+
+    fn has_lost_descriptors(&self) -> bool {
+        let [_, _, mailbox] = &self.shared.sockets;
+        !mailbox.is_intact()
     }
 
     fn serve_or_fail(&mut self) {
@@ -115,9 +124,9 @@ impl Progress {
             watched[1] = PollFd::new(&self.mailbox, PollFlags::IN);
         }
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        let _ = rustix::event::poll(&mut watched, timeout.as_ref());
+        let ready = rustix::event::poll(&mut watched, timeout.as_ref());
         let [rung, mail, datagram] = watched.map(|descriptor| descriptor.revents());
-        if rung.contains(PollFlags::NVAL) {
+        if rung.contains(PollFlags::NVAL) || ready != Ok(0) && self.has_lost_descriptors() {
             // The program has closed our descriptors, as some daemons do. There is nothing left to wait on.
             self.shared.signs.closed.store(true, Relaxed);
         } else if !rung.is_empty() {

@@ -5,7 +5,7 @@ use std::io;
 use rustc_hash::FxHashMap;
 use softib_os::doorbell::Doorbell;
 use softib_os::ring::Producer;
-use softib_os::signal::uncancellable;
+use softib_os::thread::uncancellable;
 use softib_proto::device::PortId;
 use softib_proto::fabric::{ClientId, QPNS_PER_BLOCK, Resolution};
 use softib_proto::route::Route;

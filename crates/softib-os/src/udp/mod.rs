@@ -42,10 +42,10 @@ impl Socket {
         let descriptor = unbound(address)?;
         match address {
             SocketAddr::V4(_) => {
-                set(&descriptor, libc::SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)
+                sockopt::set_ip_mtu_discover(&descriptor, sockopt::Ipv4PathMtuDiscovery::DO)
             }
             SocketAddr::V6(_) => {
-                set(&descriptor, libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)
+                sockopt::set_ipv6_mtu_discover(&descriptor, sockopt::Ipv6PathMtuDiscovery::DO)
             }
         }?;
         sockopt::set_socket_send_buffer_size(&descriptor, BUFFER_SIZE)?;
@@ -128,12 +128,12 @@ fn unbound_receiver(address: SocketAddr) -> io::Result<OwnedFd> {
     if address.is_ipv6() {
         // Linux and adapters send a UDP checksum of 0, over IPv6 too.
         set(&descriptor, libc::SOL_UDP, UDP_NO_CHECK6_RX, 1)?;
+        sockopt::set_ipv6_recvtclass(&descriptor, true)?;
+        set(&descriptor, libc::SOL_IPV6, libc::IPV6_RECVHOPLIMIT, 1)?;
+    } else {
+        sockopt::set_ip_recvtos(&descriptor, true)?;
+        set(&descriptor, libc::SOL_IP, libc::IP_RECVTTL, 1)?;
     }
-    let (level, marks) = match address {
-        SocketAddr::V4(_) => (libc::SOL_IP, [libc::IP_RECVTOS, libc::IP_RECVTTL]),
-        SocketAddr::V6(_) => (libc::SOL_IPV6, [libc::IPV6_RECVTCLASS, libc::IPV6_RECVHOPLIMIT]),
-    };
-    marks.into_iter().try_for_each(|name| set(&descriptor, level, name, 1))?;
     // Without receive offload, datagrams simply come one at a time.
     let _ = set(&descriptor, libc::SOL_UDP, libc::UDP_GRO, 1);
     Ok(descriptor)

@@ -18,6 +18,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::FdFlags;
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use softib_host::fabric::HUSHED;
+use softib_host::slips::errno;
 use softib_proto::errno::Errno;
 use softib_proto::fabric::{FileId, FileKind, Reply, Request};
 
@@ -71,11 +72,8 @@ pub fn is_emulated(mode: u32) -> bool {
 /// Until this is set, `read` and `write` need not look at their descriptor.
 static ANY_OPENED: AtomicBool = AtomicBool::new(false);
 
-fn errno(error: rustix::io::Errno) -> Errno {
-    Errno(error.raw_os_error())
-}
-
 fn contained<T>(call: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
+    guard::refuse_reentry()?;
     guard::contained(call).unwrap_or(Err(Errno::EIO))
 }
 
@@ -95,7 +93,7 @@ pub fn open(name: Name, flags: c_int) -> Result<c_int, Errno> {
 }
 
 fn try_open(name: Name, flags: c_int) -> Result<c_int, Errno> {
-    let adapter = &process::current()?.adapter;
+    let adapter = &process::for_opening()?.adapter;
     let port = |index| {
         let mut ports = adapter.node().devices.into_iter().flat_map(|device| device.ports);
         ports.nth(index).map(|port| port.id).ok_or(Errno::ENOENT)
@@ -183,6 +181,7 @@ impl File {
 
     /// Repeats `attempt` while it gives `EAGAIN`, waiting in between as a read of the file would.
     fn blocking<T>(self, mut attempt: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+        // Asked first: once the descriptor is closed, nothing says how it was opened.
         let may_wait =
             !rustix::fs::fcntl_getfl(self.pipe()).map_err(errno)?.contains(OFlags::NONBLOCK);
         loop {
@@ -228,8 +227,11 @@ impl File {
         // SAFETY: the caller's promise.
         let bytes = unsafe { std::slice::from_raw_parts(bytes, length) };
         match self.kind {
-            // SAFETY: the caller's promise.
-            Kind::RdmaCm => self.blocking(|| unsafe { rdma_cm::write(self, bytes) }),
+            Kind::RdmaCm => {
+                // SAFETY: the caller's promise.
+                let attempt = || unsafe { rdma_cm::write(self, bytes) };
+                if rdma_cm::may_wait(bytes) { self.blocking(attempt) } else { contained(attempt) }
+            }
             Kind::Umad | Kind::UmadWithPKeyIndex => contained(|| umad::write(self, bytes)),
             Kind::Issm => Err(Errno::EINVAL),
         }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::os::fd::BorrowedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use softib_os::lock::Lock;
 use softib_proto::errno::Errno;
 use softib_proto::fabric::{self, FileId};
 use softib_proto::umad::{
@@ -82,26 +81,22 @@ c_structs! {
 /// A later request like them cannot be refused, so its write need not wait for the fabric. That lets a
 /// subnet manager keep several requests in flight.
 #[derive(Default)]
-pub struct Accepted(Mutex<BTreeMap<(FileId, u32), (u16, u32)>>);
+pub struct Accepted(Lock<BTreeMap<(FileId, u32), (u16, u32)>>);
 
 impl Accepted {
     /// Closing a file leaves its entries behind.
     const MAX_AGENTS: usize = 1024;
 
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<(FileId, u32), (u16, u32)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Notes a request that is about to be sent, and says whether it is sure to be taken.
     fn foresees(&self, agent: (FileId, u32), pkey_index: u16, transaction: u32) -> bool {
-        let mut agents = self.lock();
+        let mut agents = self.0.lock();
         let known =
             agents.get_mut(&agent).filter(|known| known.0 == pkey_index && known.1 < transaction);
         known.map(|known| known.1 = transaction).is_some()
     }
 
     fn note(&self, agent: (FileId, u32), pkey_index: u16, transaction: u32) {
-        let mut agents = self.lock();
+        let mut agents = self.0.lock();
         if agents.len() == Self::MAX_AGENTS {
             agents.pop_first();
         }
@@ -169,8 +164,7 @@ pub fn read(file: File, buffer: &mut [u8]) -> Result<usize, Errno> {
     let parts = buffer.split_at_mut_checked(header_len(file));
     let (start, room) = parts.filter(|(_, room)| room.len() >= mad::LEN).ok_or(Errno::EINVAL)?;
     let receive = Request::Receive { room: room.len().try_into().unwrap_or(u32::MAX) };
-    // SAFETY: a closed descriptor only makes the call fail.
-    let reply = match softib_host::slips::read(unsafe { BorrowedFd::borrow_raw(file.fd) })? {
+    let reply = match softib_host::slips::read(file.pipe())? {
         Slip::Message(message) => Reply::Message(message),
         Slip::Fetch => request(file, receive)?,
     };
@@ -237,7 +231,7 @@ pub unsafe fn ioctl(file: File, command: u32, argument: *mut c_void) -> Result<c
         UNREGISTER => {
             // SAFETY: likewise.
             let agent = unsafe { argument.cast::<u32>().read_unaligned() };
-            process::current()?.umad_sends.lock().remove(&(file.id, agent));
+            process::current()?.umad_sends.0.lock().remove(&(file.id, agent));
             request(file, Request::Unregister { agent }).map(drop)
         }
         _ => Err(Errno::ENOTTY),

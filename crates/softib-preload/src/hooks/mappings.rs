@@ -8,12 +8,21 @@ use std::ffi::{c_int, c_void};
 use softib_os::MemoryChange::{Protected, Unmapped};
 
 use super::hooks;
-use crate::process::memory_changing;
+use crate::guard::contained;
+use crate::process;
+use crate::registered::memory_changing;
 
 hooks! { |next|
     fn munmap(address: usize, length: usize) -> c_int {
         memory_changing(address, length, Unmapped);
         next(address, length)
+    }
+    fn shmdt(address: usize) -> c_int {
+        let find = |_| contained(|| softib_os::shared_segment_at(address)).flatten();
+        if let Some(segment) = process::attached().and_then(find) {
+            memory_changing(address, segment.len(), Unmapped);
+        }
+        next(address)
     }
     fn mprotect(address: usize, length: usize, protection: c_int) -> c_int {
         if !protection & (libc::PROT_READ | libc::PROT_WRITE) != 0 {

@@ -1,6 +1,8 @@
 //! A named node's host name, and the lookup of the fabric's nodes by name and by address.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::net::IpAddr;
 
 use softib_host::identity::find_host;
@@ -79,7 +81,9 @@ unsafe fn set_entry_name(entry: *mut libc::hostent, name: Name) {
 
 /// A copy that lasts, since a host entry has no room for one. There is one for each node looked up.
 fn interned(name: &CStr) -> *mut c_char {
-    thread_local!(static NAMES: std::cell::RefCell<Vec<&'static CStr>> = const { std::cell::RefCell::new(Vec::new()) });
+    // Never destroyed, since exit handlers look up hosts too.
+    type Names = RefCell<ManuallyDrop<Vec<&'static CStr>>>;
+    thread_local!(static NAMES: Names = const { RefCell::new(ManuallyDrop::new(Vec::new())) });
     NAMES.with_borrow_mut(|names| {
         let known = names.iter().copied().find(|known| *known == name);
         let kept = known.unwrap_or_else(|| {

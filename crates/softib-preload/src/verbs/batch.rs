@@ -138,6 +138,9 @@ impl Batch {
 macro_rules! builders {
     (|$qp:ident, $batch:ident| $($name:ident($($argument:ident: $type:ty),*) => $body:expr;)*) => {
         $(unsafe extern "C" fn $name($qp: &Qp, $($argument: $type),*) {
+            if $qp.process.is_inherited() {
+                return;
+            }
             // SAFETY: C builds only between `ibv_wr_start` and its end, from valid arguments.
             unsafe {
                 let $batch = $qp.batch.state();
@@ -215,6 +218,7 @@ pub fn start(qp: &Qp) -> Result<()> {
 /// The thread has called [`start`].
 #[inline]
 pub unsafe fn complete(qp: &Qp) -> Result<()> {
+    qp.adapter()?;
     // SAFETY: the caller's promise.
     unsafe {
         let result = qp.batch.state().post(qp);
@@ -226,6 +230,9 @@ pub unsafe fn complete(qp: &Qp) -> Result<()> {
 /// The thread has called [`start`].
 #[inline]
 pub unsafe fn abort(qp: &Qp) -> Result<()> {
+    if qp.process.is_inherited() {
+        return Ok(());
+    }
     // SAFETY: the caller's promise.
     let batch = unsafe { qp.batch.state() };
     batch.requests.clear();

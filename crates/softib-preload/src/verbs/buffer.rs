@@ -21,7 +21,7 @@ pub fn alloc(pd: &Pd, size: usize, buffer: &mut *const Buffer) -> Result<*const 
 
 pub fn free(buffer: Owned<Buffer>) -> Result<()> {
     let (address, length) = (buffer.0.address(), buffer.0.len());
-    crate::process::memory_changing(address, length, softib_os::MemoryChange::Unmapped);
+    crate::registered::memory_changing(address, length, softib_os::MemoryChange::Unmapped);
     buffer.free();
     Ok(())
 }

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ptr::NonNull;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
 use softib_proto::device::{self, DeviceId};
 use softib_proto::errno::Errno;
@@ -30,7 +30,8 @@ pub struct Context {
 
 struct Binding {
     process: &'static Process,
-    events: Queue,
+    events: Arc<Queue>,
+    channels: Mutex<Vec<Weak<Queue>>>,
 }
 
 /// The addresses of a process's contexts, to which the events of ports go.
@@ -89,7 +90,11 @@ impl Open {
             if !is_bound() {
                 let events = Queue::new()?;
                 self.verbs.context.async_fd.set(events.fd());
-                let binding = Box::into_raw(Box::new(Binding { process, events }));
+                let binding = Box::into_raw(Box::new(Binding {
+                    process,
+                    events,
+                    channels: Mutex::default(),
+                }));
                 self.binding.store(binding, Ordering::Release);
                 contexts.push(self.0.as_ptr().expose_provenance());
             }
@@ -116,8 +121,25 @@ impl Context {
         unsafe { self.binding.load(Ordering::Acquire).as_ref() }
     }
 
-    pub fn events(&self) -> &Queue {
-        &self.binding().expect("an open context is bound").events
+    fn bound(&self) -> &Binding {
+        self.binding().expect("an open context is bound")
+    }
+
+    pub fn events(&self) -> &Arc<Queue> {
+        &self.bound().events
+    }
+
+    pub fn add_channel_queue(&self) -> Result<Arc<Queue>> {
+        let (queue, mut channels) = (Queue::new()?, lock(&self.bound().channels));
+        channels.retain(|queue| queue.strong_count() != 0);
+        channels.push(Arc::downgrade(&queue));
+        Ok(queue)
+    }
+
+    pub fn end_queues(&self) {
+        let Binding { events, channels, .. } = self.bound();
+        events.end();
+        lock(channels).iter().filter_map(Weak::upgrade).for_each(|queue| queue.end());
     }
 }
 

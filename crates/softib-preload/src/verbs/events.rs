@@ -5,12 +5,13 @@ use std::ffi::c_int;
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::with_exposed_provenance;
-use std::sync::atomic::Ordering;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::ReadWriteFlags;
+use softib_os::thread::holding;
 use softib_proto::errno::Errno;
 use softib_proto::program::Event;
 use softib_proto::transport::{AsyncKind, Element, Notification};
@@ -26,33 +27,41 @@ use crate::guard::{Result, contained, require};
 use crate::hooks::descriptors::blocking_read;
 use crate::process;
 
-/// An object's events that the program has taken and not yet acknowledged.
+/// An object's events that the program has taken, less those that it has acknowledged.
 #[derive(Default)]
 pub struct Unacknowledged {
-    count: Mutex<u32>,
+    count: Mutex<i32>,
     is_zero: Condvar,
 }
 
 impl Unacknowledged {
-    fn acknowledge(&self, events: u32) {
+    fn add(&self, events: i32) {
         let mut count = lock(&self.count);
-        *count = count.saturating_sub(events);
+        *count = count.wrapping_add(events);
         if *count == 0 {
             self.is_zero.notify_all();
         }
     }
 
-    /// Ends the events of a destroyed object. As libibverbs does, it waits for those that were taken,
-    /// so that no thread is left with a stale pointer.
+    fn acknowledge(&self, events: u32) {
+        self.add(events.cast_signed().wrapping_neg());
+    }
+
+    /// Ends the events of a destroyed object. As libibverbs does, it waits until just those that were taken are
+    /// acknowledged, so that no thread is left with a stale pointer.
     pub fn settle(&self, context: *const ibv_context, of: Resource) {
         const PATIENCE: Duration = Duration::from_secs(1);
         Open::of(context).events().withdraw(self);
-        let is_owed = |count: &mut u32| *count > 0;
-        let waited = self.is_zero.wait_timeout_while(lock(&self.count), PATIENCE, is_owed);
-        let count = *waited.unwrap_or_else(PoisonError::into_inner).0;
-        if let (1.., Some(process)) = (count, process::attached()) {
-            process.adapter.report(Event::UnacknowledgedEvents { object: of.noun().into(), count });
-            drop(self.is_zero.wait_while(lock(&self.count), is_owed));
+        let is_uneven = |count: &mut i32| *count != 0;
+        let waited = self.is_zero.wait_timeout_while(lock(&self.count), PATIENCE, is_uneven);
+        let balance = *waited.unwrap_or_else(PoisonError::into_inner).0;
+        if let Some(process) = process::attached().filter(|_| balance != 0) {
+            let (object, count) = (of.noun().into(), balance.unsigned_abs());
+            process.adapter.report(match balance {
+                1.. => Event::UnacknowledgedEvents { object, count },
+                _ => Event::SurplusAcknowledgements { object, count },
+            });
+            drop(self.is_zero.wait_while(lock(&self.count), is_uneven));
         }
     }
 }
@@ -70,12 +79,17 @@ struct Pending {
 pub struct Queue {
     semaphore: OwnedFd,
     pending: Mutex<VecDeque<Pending>>,
+    has_ended: AtomicBool,
 }
 
 impl Queue {
-    pub fn new() -> std::io::Result<Self> {
+    #[expect(
+        clippy::arc_with_non_send_sync,
+        reason = "C shares it between threads, which its mutex allows"
+    )]
+    pub fn new() -> std::io::Result<Arc<Self>> {
         let semaphore = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?;
-        Ok(Self { semaphore, pending: Mutex::default() })
+        Ok(Arc::new(Self { semaphore, pending: Mutex::default(), has_ended: false.into() }))
     }
 
     pub fn fd(&self) -> c_int {
@@ -88,10 +102,30 @@ impl Queue {
         let _ = rustix::io::write(&self.semaphore, &1u64.to_ne_bytes());
     }
 
+    /// Its device has failed. As on Linux, a wait now fails once the pending events are taken.
+    pub fn end(&self) {
+        const FOR_EVER: u64 = 1 << 62;
+        if !self.has_ended.swap(true, Ordering::Relaxed) {
+            let _ = rustix::io::write(&self.semaphore, &FOR_EVER.to_ne_bytes());
+        }
+    }
+
     /// Waits as a read of the descriptor would. Cancellation may unwind from here.
-    fn pop(&self) -> Result<Pending> {
+    ///
+    /// As on Linux, a call that has begun keeps the queue open while another thread destroys its owner.
+    fn pop(self: &Arc<Self>) -> Result<Pending> {
+        // SAFETY: nothing in `wait` panics.
+        Ok(unsafe { holding(Arc::clone(self), |queue| queue.wait()) }?)
+    }
+
+    fn wait(&self) -> std::result::Result<Pending, Errno> {
         loop {
             blocking_read(self.fd(), &mut [0; 8])?;
+            if self.has_ended.load(Ordering::Relaxed) {
+                // Waits until the events of the flushed work are here.
+                contained(|| process::attached().map(|it| it.adapter.with(|_, _| ())));
+                return self.take().ok_or(Errno::EIO);
+            }
             // The queue is empty if the event's object has been destroyed since.
             if let Some(event) = self.take() {
                 return Ok(event);
@@ -105,7 +139,7 @@ impl Queue {
         let event = pending.pop_front()?;
         // SAFETY: an object withdraws its events, under the lock that we hold, before it is freed.
         if let Some(unacknowledged) = unsafe { event.unacknowledged.as_ref() } {
-            *lock(&unacknowledged.count) += 1;
+            unacknowledged.add(1);
         }
         Some(event)
     }
@@ -153,6 +187,9 @@ pub fn deliver(notification: Notification) {
             process.contexts.for_each(|context| {
                 if context.device == device {
                     context.events().push(event);
+                    if kind == AsyncKind::DeviceFatal as u32 {
+                        context.end_queues();
+                    }
                 }
             });
         });
@@ -213,12 +250,12 @@ pub unsafe fn acknowledge_async(event: &ibv_async_event) -> Result<()> {
 pub type Channel = Object<ibv_comp_channel, ChannelState>;
 
 pub struct ChannelState {
-    pub queue: Queue,
+    pub queue: Arc<Queue>,
 }
 
 pub fn create_channel(context: Open) -> Result<*const Channel> {
     let process = context.process()?;
-    let queue = Queue::new()?;
+    let queue = context.add_channel_queue()?;
     let c = ibv_comp_channel { context: context.as_c(), fd: queue.fd(), refcnt: 0.into() };
     Ok(Channel::create(process, c, ChannelState { queue }))
 }

@@ -65,7 +65,7 @@ impl<C, T> Object<C, T> {
         require!(
             !self.process.is_inherited(),
             EIO,
-            "the object was made before a fork, and belongs to the parent"
+            "the object was made before a fork, or before the program closed the device's descriptors"
         );
         Ok(&self.process.adapter)
     }

@@ -107,24 +107,27 @@ unsafe fn make(
         context: place.address(),
     };
     let qpn = adapter.allocate_qpn()?;
-    let created = adapter.with(|engine, _| engine.create_qp(pd.id, qpn, request));
-    let (id, granted) = created.inspect_err(|_| adapter.release_qpn(qpn))?;
-    init.cap = capabilities_to_c(&granted);
-    let qp_base = ibv_qp {
-        context: pd.c.context,
-        qp_context: init.qp_context.into(),
-        pd: &pd.c,
-        send_cq: init.send_cq,
-        recv_cq: init.recv_cq,
-        srq: init.srq,
-        handle: pd.process.own(pd.c.context, Resource::Qp(id, qpn)),
-        qp_num: qpn.get(),
-        qp_type: init.qp_type,
-        ..Default::default()
-    };
-    let (batch, events, _domain) = (Default::default(), Default::default(), pd.hold());
-    let state = QpState { id, kind, send_operations, batch, events, signals_all, _domain };
-    Ok(place.fill(pd.process, ibv_qp_ex { qp_base, ..batch::table() }, state))
+    // The place is filled under the lock, since a device that fails has events even for a new queue pair.
+    let created = adapter.with(|engine, _| {
+        let (id, granted) = engine.create_qp(pd.id, qpn, request)?;
+        init.cap = capabilities_to_c(&granted);
+        let qp_base = ibv_qp {
+            context: pd.c.context,
+            qp_context: init.qp_context.into(),
+            pd: &pd.c,
+            send_cq: init.send_cq,
+            recv_cq: init.recv_cq,
+            srq: init.srq,
+            handle: pd.process.own(pd.c.context, Resource::Qp(id, qpn)),
+            qp_num: qpn.get(),
+            qp_type: init.qp_type,
+            ..Default::default()
+        };
+        let (batch, events, _domain) = (Default::default(), Default::default(), pd.hold());
+        let state = QpState { id, kind, send_operations, batch, events, signals_all, _domain };
+        Ok(place.fill(pd.process, ibv_qp_ex { qp_base, ..batch::table() }, state))
+    });
+    created.inspect_err(|_| adapter.release_qpn(qpn))
 }
 
 /// # Safety

@@ -1,11 +1,10 @@
 //! Memory regions.
 
 use std::cell::Cell;
-use std::ops::Range;
 
 use softib_os::Region;
 use softib_proto::errno::Errno;
-use softib_proto::transport::{Access, MrId, PdId, Registration, Sge};
+use softib_proto::transport::{Access, MemoryId, MrId, PdId, Registration, Sge};
 
 use super::domain::Pd;
 use super::object::Users;
@@ -29,14 +28,6 @@ pub struct MrState {
 struct Extent {
     address: usize,
     length: usize,
-    is_pinned: bool,
-}
-
-impl Extent {
-    /// The addresses whose unmapping the adapter must hear of.
-    fn watched(self) -> Range<usize> {
-        if self.is_pinned { self.address..self.address + self.length } else { 0..0 }
-    }
 }
 
 fn is_writable(access: Access) -> bool {
@@ -68,10 +59,17 @@ fn program_memory(address: usize, length: usize, iova: u64, access: Access) -> R
 fn with_memory<T>(
     process: &Process,
     region: Region,
-    use_it: impl FnOnce(softib_proto::transport::MemoryId) -> std::result::Result<T, Errno>,
+    use_it: impl FnOnce(MemoryId) -> std::result::Result<T, Errno>,
 ) -> Result<T> {
+    let watched = region.pinned_addresses();
     let memory = process.adapter.add_memory(region);
-    Ok(use_it(memory).inspect_err(|_| process.adapter.remove_memory(memory))?)
+    process.registered.insert(memory, watched);
+    Ok(use_it(memory).inspect_err(|_| forget_memory(process, memory))?)
+}
+
+fn forget_memory(process: &Process, memory: MemoryId) {
+    process.registered.remove(memory);
+    process.adapter.remove_memory(memory);
 }
 
 /// Where a new region lies in its memory, and what it shows to C.
@@ -100,9 +98,7 @@ pub fn create(pd: &Pd, region: Region, at: Placement, access: Access) -> Result<
         rkey: key.0.into(),
     };
     let Placement { address, length, device_memory, .. } = at;
-    let is_pinned = device_memory.is_none() && !access.contains(Access::ON_DEMAND);
-    let extent = Extent { address, length, is_pinned };
-    pd.process.registered.insert(&extent.watched());
+    let extent = Extent { address, length };
     Ok(Mr::create(pd.process, c, MrState { id, extent: extent.into(), device_memory }))
 }
 
@@ -141,13 +137,13 @@ fn registration(process: &Process, id: MrId) -> Result<(PdId, Registration)> {
 pub fn release(process: &Process, id: MrId) -> Result<()> {
     let (_, Registration { memory, .. }) = registration(process, id)?;
     process.adapter.with(|engine, _| engine.deregister(id))?;
-    process.adapter.remove_memory(memory);
+    forget_memory(process, memory);
     Ok(())
 }
 
 pub fn deregister(mr: Owned<Mr>) -> Result<()> {
     let resource = Resource::Region(mr.id);
-    mr.destroy(resource, |mr| mr.process.registered.remove(&mr.extent.get().watched()))
+    mr.destroy(resource, |_| {})
 }
 
 /// # Safety
@@ -187,13 +183,11 @@ pub unsafe fn reregister(
         let new = Registration { memory, offset: 0, iova, length: length as u64, access };
         adapter.with(|engine, _| engine.reregister(mr.id, pd.id, new))
     })?;
-    adapter.remove_memory(old.memory);
-    mr.extent.set(Extent { address, length, is_pinned: !access.contains(Access::ON_DEMAND) });
+    forget_memory(mr.process, old.memory);
+    mr.extent.set(Extent { address, length });
     mr.c.pd.set(&pd.c);
     mr.c.addr.set(address);
     mr.c.length.set(length);
-    mr.process.registered.insert(&mr.extent.get().watched());
-    mr.process.registered.remove(&before.watched());
     Ok(())
 }
 

@@ -1,14 +1,14 @@
 //! What this process knows of its IDs, and so need not wait for the fabric to say.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use softib_os::lock::Lock;
 use softib_proto::fabric::FileId;
 use softib_proto::rdma_cm::{Briefing, Handle, Reply, Request};
 
 /// A node reuses its lowest handles, so what closed files leave here is soon replaced.
 #[derive(Default)]
-pub struct Knowledge(Mutex<BTreeMap<Handle, (Source, Fact)>>);
+pub struct Knowledge(Lock<BTreeMap<Handle, (Source, Fact)>>);
 
 /// The file that a fact came through, and the adapter's count of news before it did. It holds while both are the same.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,12 +33,8 @@ impl Fact {
 }
 
 impl Knowledge {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Handle, (Source, Fact)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn answer(&self, source: Source, request: &Request) -> Option<Reply> {
-        match self.lock().get(&request.id()?)? {
+        match self.0.lock().get(&request.id()?)? {
             (known, Fact::Briefed(briefing)) if *known == source => briefing.answer(request),
             _ => None,
         }
@@ -46,11 +42,11 @@ impl Knowledge {
 
     /// Forgets the ID that `request` changes, and returns what held for it.
     pub fn forget(&self, source: Source, request: &Request) -> Option<Fact> {
-        let (known, fact) = self.lock().remove(&request.changed_id()?)?;
+        let (known, fact) = self.0.lock().remove(&request.changed_id()?)?;
         (known == source).then_some(fact)
     }
 
     pub fn learn(&self, source: Source, id: Handle, fact: Fact) {
-        self.lock().insert(id, (source, fact));
+        self.0.lock().insert(id, (source, fact));
     }
 }

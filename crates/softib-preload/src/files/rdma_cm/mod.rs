@@ -7,8 +7,6 @@ mod knowledge;
 mod paths;
 mod responses;
 
-use std::os::fd::BorrowedFd;
-
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_proto::errno::Errno;
 use softib_proto::fabric;
@@ -23,6 +21,12 @@ use crate::process::{self, Process};
 
 /// Only root may bind below this, as with sockets.
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+/// Whether these bytes are the one command that a blocking file waits in.
+pub fn may_wait(bytes: &[u8]) -> bool {
+    abi::rdma_ucm_cmd_hdr::read_from_prefix(bytes)
+        .is_ok_and(|(header, _)| header.cmd == abi::GET_EVENT)
+}
 
 /// Never waits: without an event to hand out, it fails with `EAGAIN`.
 ///
@@ -110,9 +114,7 @@ fn carry_out(process: &Process, file: File, request: Request) -> Result<Reply, E
 
 /// Whether the file has no event, and its fabric is still there.
 fn is_quiet(file: File) -> bool {
-    // SAFETY: a closed descriptor only makes the call report that.
-    let fd = unsafe { BorrowedFd::borrow_raw(file.fd) };
-    poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+    poll(&mut [PollFd::new(&file.pipe(), PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
 }
 
 fn check_privilege(process: &Process, request: &Request) -> Result<(), Errno> {

@@ -38,6 +38,7 @@ struct loop {
 
 struct ibv_context *open_device(void);
 struct ibv_qp *make_qp(struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq);
+void connect_to(struct ibv_qp *qp, uint32_t peer, uint8_t retries);
 void connect_to_itself(struct ibv_qp *qp);
 struct loop open_loop(struct ibv_context *context);
 void close_loop(struct loop *loop);
@@ -50,4 +51,6 @@ void reap(pid_t child);
 void threads(void), forks(void), shell_commands(void), daemonising(void);
 void signals(void), cancellation(void), descriptors(void), unmapping(void);
 void misuse(void), closing(void), batches(void), timestamps(void), tables(void);
-void async_events(void);
+void async_events(void), stalls(void), last_thread(void), exit_in_handler(void);
+void fork_handler(void), closed_descriptors(void), destroyed_channel(void), late_lookup(void);
+void dead_device(void), surplus_acknowledgement(void), many_refusals(void);

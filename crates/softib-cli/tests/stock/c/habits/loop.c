@@ -28,7 +28,7 @@ struct ibv_qp *make_qp(struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq
 	return qp;
 }
 
-void connect_to_itself(struct ibv_qp *qp)
+void connect_to(struct ibv_qp *qp, uint32_t peer, uint8_t retries)
 {
 	struct ibv_port_attr port;
 	CHECK(ibv_query_port(qp->context, 1, &port) == 0);
@@ -37,11 +37,11 @@ void connect_to_itself(struct ibv_qp *qp)
 		.port_num = 1,
 		.qp_access_flags = RIGHTS,
 		.path_mtu = IBV_MTU_1024,
-		.dest_qp_num = qp->qp_num,
+		.dest_qp_num = peer,
 		.ah_attr = {.dlid = port.lid, .port_num = 1, .is_global = 1, .grh.hop_limit = 1},
 		.min_rnr_timer = 1,
 		.timeout = 14,
-		.retry_cnt = 7,
+		.retry_cnt = retries,
 		.rnr_retry = 7,
 	};
 	CHECK(ibv_query_gid(qp->context, 1, 0, &attr.ah_attr.grh.dgid) == 0);
@@ -54,6 +54,11 @@ void connect_to_itself(struct ibv_qp *qp)
 	attr.qp_state = IBV_QPS_RTS;
 	mask = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN;
 	CHECK(ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask | IBV_QP_MAX_QP_RD_ATOMIC) == 0);
+}
+
+void connect_to_itself(struct ibv_qp *qp)
+{
+	connect_to(qp, qp->qp_num, 7);
 }
 
 struct loop open_loop(struct ibv_context *context)

@@ -18,6 +18,16 @@ static const struct {
 	{"timestamps", timestamps},
 	{"tables", tables},
 	{"async-events", async_events},
+	{"stalls", stalls},
+	{"last-thread", last_thread},
+	{"exit-in-handler", exit_in_handler},
+	{"fork-handler", fork_handler},
+	{"closed-descriptors", closed_descriptors},
+	{"destroyed-channel", destroyed_channel},
+	{"late-lookup", late_lookup},
+	{"dead-device", dead_device},
+	{"surplus-acknowledgement", surplus_acknowledgement},
+	{"many-refusals", many_refusals},
 };
 
 int main(int argc, char **argv)

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 enum { THREADS = 8, ROUNDS = 200 };
 
@@ -109,15 +110,19 @@ void daemonising(void)
 /* Memory that goes away while it is registered fails the request, and crashes nobody. */
 void unmapping(void)
 {
-	enum { UNMAP, PROTECT, REPLACE };
+	enum { UNMAP, DETACH, PROTECT, REPLACE };
 	for (int how = UNMAP; how <= REPLACE; how++) {
 		struct loop loop = open_loop(open_device());
 		int both = PROT_READ | PROT_WRITE, flags = MAP_PRIVATE | MAP_ANONYMOUS;
 		char *pages = mmap(NULL, HALF, both, flags, -1, 0);
+		if (how == DETACH) {
+			int segment = shmget(IPC_PRIVATE, HALF, 0600);
+			CHECK(shmat(segment, pages, SHM_REMAP) == pages && !shmctl(segment, IPC_RMID, NULL));
+		}
 		struct ibv_mr *mr = ibv_reg_mr(loop.pd, pages, HALF, RIGHTS);
 		CHECK(mr);
-		if (how == UNMAP) {
-			CHECK(munmap(pages, HALF) == 0);
+		if (how <= DETACH) {
+			CHECK((how == UNMAP ? munmap(pages, HALF) : shmdt(pages)) == 0);
 			CHECK(!ibv_reg_mr(loop.pd, pages, HALF, 0) && errno == EFAULT);
 		} else if (how == PROTECT) {
 			CHECK(mprotect(pages, HALF, PROT_READ) == 0);
@@ -128,7 +133,7 @@ void unmapping(void)
 		memset(loop.buffer, 'u', HALF);
 		CHECK(post(&loop, IBV_WR_RDMA_WRITE, pages, mr->rkey) == 0);
 		CHECK(next_completion(loop.cq).status != IBV_WC_SUCCESS);
-		CHECK(how == UNMAP || pages[0] == 0);
+		CHECK(how <= DETACH || pages[0] == 0);
 		CHECK(ibv_dereg_mr(mr) == 0);
 		close_loop(&loop);
 	}

@@ -1,0 +1,50 @@
+//! Ends a process whose `main` has called `pthread_exit`, once the program's last thread is gone.
+//!
+//! The C library does that when no thread is left. Ours never ends, and takes no signal either.
+
+use std::ffi::c_void;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use softib_host::adapter::THREAD_NAME;
+use softib_os::thread::{are_all_called, spawn_deaf};
+
+use crate::guard::contained;
+
+const MAIN_HAS_ENDED: u8 = 1;
+const HAS_ADAPTER: u8 = 2;
+static FACTS: AtomicU8 = AtomicU8::new(0);
+
+const CHECK_EVERY: Duration = Duration::from_millis(20);
+
+/// Takes the calling thread as the main one of a process without an adapter.
+pub fn begin() {
+    extern "C" fn on_thread_exit(_: *mut c_void) {
+        contained(|| note(MAIN_HAS_ENDED));
+    }
+    static KEY: std::sync::OnceLock<Option<libc::pthread_key_t>> = std::sync::OnceLock::new();
+    FACTS.store(0, Relaxed);
+    let key = KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: the destructor lives as long as the process, since a preload is never unloaded.
+        (unsafe { libc::pthread_key_create(&mut key, Some(on_thread_exit)) } == 0).then_some(key)
+    });
+    // SAFETY: the key is ours, and its value only has to differ from null.
+    key.inspect(|&key| _ = unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) });
+}
+
+pub fn note_adapter() {
+    note(HAS_ADAPTER);
+}
+
+fn note(fact: u8) {
+    if FACTS.fetch_or(fact, Relaxed) == (MAIN_HAS_ENDED | HAS_ADAPTER) - fact {
+        let _ = spawn_deaf(THREAD_NAME, || {
+            while !are_all_called(THREAD_NAME) {
+                std::thread::sleep(CHECK_EVERY);
+            }
+            std::process::exit(0);
+        });
+    }
+}
