@@ -113,7 +113,8 @@ impl Simulation {
     ///
     /// # Panics
     ///
-    /// If `main` still waits when nothing is left that could wake it.
+    /// If `main` still waits when nothing is left that could wake it, or if called from inside another `run` or a
+    /// [`wait`](crate::Wait::wait).
     pub fn run<F: Future>(&mut self, main: F) -> F::Output {
         let Self { director, tasks, .. } = self;
         director.stage().is_running = true;
@@ -121,7 +122,7 @@ impl Simulation {
         let (is_woken, waker) = Flag::raised();
         loop {
             if is_woken.take()
-                && let Poll::Ready(output) = main.as_mut().poll(&mut Context::from_waker(&waker))
+                && let Poll::Ready(output) = poll_as_task(main.as_mut(), &waker)
             {
                 director.stage().is_running = false;
                 return output;
@@ -185,6 +186,12 @@ impl Director {
             process.lock().handle(news);
         }
     }
+}
+
+/// Polls as the pool does, so that blocking panics. It would otherwise stop the clock that it waits for.
+fn poll_as_task<F: Future>(future: Pin<&mut F>, waker: &Waker) -> Poll<F::Output> {
+    let _entered = futures_executor::enter().expect("a simulation cannot run inside an executor");
+    future.poll(&mut Context::from_waker(waker))
 }
 
 /// A waker that only remembers that it was woken.

@@ -115,6 +115,14 @@ fn blocking_on_a_simulated_node_is_an_error_and_not_a_hang() {
 }
 
 #[test]
+#[should_panic(expected = "executor")]
+fn blocking_inside_a_run_panics_and_does_not_hang() {
+    let mut simulation = Builder::new().simulate().unwrap();
+    let node = simulation.first_node().unwrap();
+    let _ = simulation.run(async { node.sleep(Duration::from_secs(1)).wait() });
+}
+
+#[test]
 fn a_rule_that_names_no_node_is_refused_with_the_nearest() {
     let simulation = Simulation::new(["server", "client"]).unwrap();
     let refusal = |rule| simulation.fault(rule).unwrap_err().to_string();
