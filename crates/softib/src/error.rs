@@ -132,7 +132,9 @@ impl Error {
     pub(crate) fn errno(&self) -> Errno {
         match self {
             Self::Io(error) => error.raw_os_error().map_or(Errno::EINVAL, Errno),
-            _ => Errno::EIO,
+            Self::DeviceFailed => Errno::ENODEV,
+            Self::Unreachable => Errno::EHOSTUNREACH,
+            _ => Errno::EPROTO,
         }
     }
 
@@ -169,7 +171,8 @@ impl From<Error> for io::Error {
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {
         match errno {
-            Errno::ENODEV => Self::DeviceFailed,
+            // A failed adapter, and the connection to a fabric that has ended, give `EIO`.
+            Errno::ENODEV | Errno::EIO => Self::DeviceFailed,
             Errno::EHOSTUNREACH => Self::Unreachable,
             _ => Self::Io(errno.into()),
         }

@@ -21,7 +21,8 @@ use crate::event::Log;
 use crate::process::unpoisoned;
 use crate::{Builder, Error, Event, Node, Result};
 
-/// A private live fabric, on a thread of this program. It ends when it and all its nodes have been dropped.
+/// A private live fabric, on a thread of this program. It ends when it, its nodes and all that was made from them have
+/// been dropped.
 ///
 /// ```
 /// use softib::{Connection, Fabric, Listener, Wait};
@@ -123,6 +124,26 @@ impl Drop for Server {
         if let Some((alive, thread)) = self.thread.take() {
             drop(alive);
             let _ = thread.join();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DatagramSocket, Listener, Wait};
+
+    #[test]
+    fn a_node_that_outlives_its_fabric_has_a_failed_device() {
+        let mut node = Builder::new().start().unwrap().first_node().unwrap();
+        // As when `softib up` is killed.
+        node.fabric = None;
+        for outcome in [
+            Listener::bind(&node, "127.0.0.1:1").map(drop),
+            DatagramSocket::new(&node, 1).map(drop),
+            node.path_to([127, 0, 0, 1].into()).wait().map(drop),
+        ] {
+            assert!(matches!(outcome, Err(Error::DeviceFailed)), "{outcome:?}");
         }
     }
 }
