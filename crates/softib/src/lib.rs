@@ -39,7 +39,7 @@
 //!
 //! A transfer starts when its future is first polled, and then runs to its end even if the future is dropped or
 //! forgotten. The library holds every buffer that the adapter uses, so neither can corrupt memory. Dropping a
-//! future that waits for a message or a request loses none.
+//! future that waits for a message, a request or a connection to accept loses none.
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations, unnameable_types)]
 
@@ -98,7 +98,7 @@ pub trait Wait: Future + Sized {
     ///
     /// # Panics
     ///
-    /// If called from inside another `wait`, or from a task of a simulation.
+    /// If called from inside another `wait`, or from inside [`Simulation::run`].
     fn wait(self) -> Self::Output {
         futures_executor::block_on(self)
     }

@@ -3,14 +3,14 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use softib_proto::cm;
 use softib_wire::ServiceId;
-use softib_wire::cm::{IpHeader, Kind, PortSpace, RejectReason};
+use softib_wire::cm::{Kind, PortSpace, RejectReason};
 
-use crate::process::{Owned, Process, Purpose, Waiting};
+use crate::process::{Offered, Owned, Process, Purpose, Waiting};
 use crate::{Connection, Error, Node, Options, Path, Result, Service, Transport, service};
 
-/// Takes requests for connections. Dropping it rejects those that wait.
+/// Takes requests for connections. Dropping it rejects those that wait, and ends connections that
+/// [`accept`](Self::accept) has not yet returned.
 #[derive(Debug)]
 pub struct Listener {
     listening: Owned,
@@ -24,8 +24,7 @@ pub struct Listener {
 pub struct Request {
     session: Owned,
     node: Node,
-    incoming: Box<cm::Incoming>,
-    addresses: Option<(SocketAddr, SocketAddr)>,
+    offered: Box<Offered>,
 }
 
 impl Listener {
@@ -35,18 +34,20 @@ impl Listener {
     pub fn bind(node: &Node, address: impl ToSocketAddrs) -> Result<Self> {
         let address = service::first_address(address)?;
         service::port_with(node, address)?;
-        let (listener, address) = service::bind(node, PortSpace::TCP, address, |service| {
-            Self::bind_service(node, service)
-        })?;
+        let (listener, address) =
+            service::bind(node, PortSpace::TCP, address, |service| Self::new(node, service, true))?;
         Ok(Self { address: Some(address), ..listener })
     }
 
     /// Listens by service ID.
     pub fn bind_service(node: &Node, service: Service) -> Result<Self> {
-        let listen = service.into_listen()?;
-        let (listening, service_id) = node
-            .shared
-            .create(|process, id| process.listen(id, node.device, listen, Purpose::Connections))?;
+        Self::new(node, service, false)
+    }
+
+    fn new(node: &Node, service: Service, by_address: bool) -> Result<Self> {
+        let (listen, purpose) = (service.into_listen()?, Purpose::Connections { by_address });
+        let (listening, service_id) =
+            node.shared.create(|process, id| process.listen(id, node.device, listen, purpose))?;
         Ok(Self { listening, node: node.clone(), service_id, address: None })
     }
 
@@ -60,41 +61,24 @@ impl Listener {
         self.service_id
     }
 
-    /// Accepts the next request with the default [`Options`], passing over those whose senders have given up.
+    /// The next RC or UC connection, accepted with the default [`Options`]. It rejects XRC, whose accepting end cannot
+    /// send.
     ///
-    /// It rejects XRC, whose accepting end cannot send. Dropping the future rejects a request whose handshake it has
-    /// begun.
+    /// While it waits it answers every request that comes, up to 64 ahead of its caller, so a requester that falls
+    /// silent holds up no other. Later calls return those connections, and dropping the future loses none.
     pub async fn accept(&self) -> Result<Connection> {
-        loop {
-            let request = self.request().await?;
-            if request.transport() == Transport::Xrc {
-                // It fails only if the requester has given up.
-                let _ = request.reject_with(RejectReason::INVALID_TRANSPORT_TYPE, &[], &[]);
-                continue;
-            }
-            match request.accept(&Options::new()).await {
-                Err(Error::Rejected { .. } | Error::TimedOut) => {}
-                outcome => return outcome,
-            }
-        }
+        let Waiting { id, request } = self.listening.wait(Process::take_accepted).await?;
+        Connection::established(&self.node, self.node.shared.adopt(id), request.addresses).await
     }
 
-    /// The next request, to look at before answering.
+    /// The next request that [`accept`](Self::accept) has not answered, to look at before answering.
     pub async fn request(&self) -> Result<Request> {
-        let Waiting { id: session, request: mut incoming } =
-            self.listening.wait(Process::take_request).await?;
-        let header = self.address.zip(IpHeader::parse(&incoming.offer.private_data).ok());
-        let addresses = header.map(|(own, (header, _))| {
-            (SocketAddr::new(header.destination, own.port()), header.source)
-        });
-        if addresses.is_some() {
-            incoming.offer.private_data.drain(..IpHeader::LEN);
-        }
+        let Waiting { id, request } =
+            self.listening.wait(|process, id| process.take_request(id).map(Ok)).await?;
         Ok(Request {
-            session: self.node.shared.adopt(session),
+            session: self.node.shared.adopt(id),
             node: self.node.clone(),
-            incoming,
-            addresses,
+            offered: request,
         })
     }
 }
@@ -102,32 +86,32 @@ impl Listener {
 impl Request {
     /// What the requester sent with it, padded with zeros.
     pub fn private_data(&self) -> &[u8] {
-        &self.incoming.offer.private_data
+        &self.offered.incoming.offer.private_data
     }
 
     /// The requester's address, unless it asked by service ID.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.addresses.map(|(_, peer)| peer)
+        self.offered.addresses.map(|(_, peer)| peer)
     }
 
     /// The service ID that it asks for, which tells requests apart under a mask.
     pub fn service_id(&self) -> ServiceId {
-        self.incoming.service_id
+        self.offered.incoming.service_id
     }
 
     /// The path back to the requester.
     pub fn path(&self) -> Path {
-        Path { record: self.incoming.path }
+        Path { record: self.offered.incoming.path }
     }
 
     /// The path back that it offers as an alternate.
     pub fn alternate(&self) -> Option<Path> {
-        self.incoming.alternate.map(|record| Path { record })
+        self.offered.incoming.alternate.map(|record| Path { record })
     }
 
     /// The transport that it asks for.
     pub fn transport(&self) -> Transport {
-        Transport::of(self.incoming.transport)
+        Transport::of(self.offered.incoming.transport)
     }
 
     /// Sends an MRA, once: the requester is to wait `patience` between its retries, since the answer will be slow.
@@ -141,8 +125,8 @@ impl Request {
     pub async fn accept(self, options: &Options) -> Result<Connection> {
         Error::check_private_data(Kind::REP, 0, &options.private_data)?;
         options.check_sizes()?;
-        self.session.with(|process, id| process.accept(id, &self.incoming, options))?;
-        Connection::established(&self.node, self.session, self.addresses).await
+        self.session.with(|process, id| process.accept(id, &self.offered.incoming, options))?;
+        Connection::established(&self.node, self.session, self.offered.addresses).await
     }
 
     /// Rejects it as `CONSUMER_DEFINED`, with at most 148 bytes of private data.

@@ -1,22 +1,28 @@
 //! Listeners, for connection requests and for lookups.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 
 use softib_proto::cm::{self, Call, IndicationKind};
 use softib_proto::device::{DeviceId, PortId};
 use softib_proto::errno::Errno;
 use softib_wire::ServiceId;
-use softib_wire::cm::SidrStatus;
+use softib_wire::cm::{IpHeader, PortSpace, RejectReason, SidrStatus};
 
 use super::lookups::Lookup;
 use super::sessions::{Phase, Session};
 use super::{Id, Process};
-use crate::Result;
+use crate::{Error, Options, Result};
+
+/// How many connections `accept` makes ahead of its caller, so that a silent requester holds up no other.
+const MOST_ACCEPTED: usize = 64;
 
 /// What a listener takes. It refuses all else.
 #[derive(Clone)]
 pub enum Purpose {
-    Connections,
+    Connections {
+        by_address: bool,
+    },
     Lookups,
     /// Lookups, which it answers itself if they come by this port.
     Socket {
@@ -29,7 +35,9 @@ pub(super) struct Listening {
     handle: cm::Handle,
     purpose: Purpose,
     backlog: usize,
-    requests: VecDeque<Waiting<cm::Incoming>>,
+    requests: VecDeque<Waiting<Offered>>,
+    /// Requests that `accept` has answered, and has not yet returned.
+    accepted: Vec<Waiting<Offered>>,
     lookups: VecDeque<Waiting<Asked>>,
 }
 
@@ -37,6 +45,29 @@ pub(super) struct Listening {
 pub struct Waiting<T> {
     pub id: Id,
     pub request: Box<T>,
+}
+
+/// A peer's request for a connection.
+#[derive(Debug)]
+pub struct Offered {
+    pub incoming: cm::Incoming,
+    /// This end's and the peer's, if the listener has an address.
+    pub addresses: Option<(SocketAddr, SocketAddr)>,
+}
+
+impl Offered {
+    /// With `by_address`, takes rdma_cm's IP header off the private data.
+    fn new(mut incoming: cm::Incoming, by_address: bool) -> Self {
+        let header = IpHeader::parse(&incoming.offer.private_data).ok().filter(|_| by_address);
+        let addresses =
+            header.zip(PortSpace::split(incoming.service_id)).map(|((header, _), (_, port))| {
+                (SocketAddr::new(header.destination, port), header.source)
+            });
+        if addresses.is_some() {
+            incoming.offer.private_data.drain(..IpHeader::LEN);
+        }
+        Self { incoming, addresses }
+    }
 }
 
 /// A peer's lookup.
@@ -66,8 +97,9 @@ impl Process {
                 error
             });
         }
-        let (requests, lookups) = Default::default();
-        self.listeners.insert(id, Listening { handle, purpose, backlog, requests, lookups });
+        let (requests, accepted, lookups) = Default::default();
+        self.listeners
+            .insert(id, Listening { handle, purpose, backlog, requests, accepted, lookups });
         Ok(self.describe(handle)?.service_id)
     }
 
@@ -75,6 +107,7 @@ impl Process {
         if let Some(listening) = self.listeners.remove(&id) {
             self.destroy_handle(listening.handle);
             listening.requests.into_iter().for_each(|waiting| self.remove(waiting.id));
+            listening.accepted.into_iter().for_each(|waiting| self.remove(waiting.id));
             listening.lookups.into_iter().for_each(|waiting| self.remove(waiting.id));
         }
     }
@@ -89,7 +122,8 @@ impl Process {
             return self.destroy_handle(handle);
         };
         match (kind, listening.purpose.clone()) {
-            (IndicationKind::Request(request), Purpose::Connections) => {
+            (IndicationKind::Request(incoming), Purpose::Connections { by_address }) => {
+                let request = Box::new(Offered::new(*incoming, by_address));
                 listening.requests.push_back(Waiting { id, request });
                 self.sessions.insert(id, Session::new(handle, Phase::Requested));
                 self.owners.insert(handle, id);
@@ -130,14 +164,56 @@ impl Process {
     }
 
     /// The next request whose sender is not known to have given up.
-    pub fn take_request(&mut self, id: Id) -> Option<Result<Waiting<cm::Incoming>>> {
+    pub fn take_request(&mut self, id: Id) -> Option<Waiting<Offered>> {
         loop {
             let waiting = self.listeners.get_mut(&id)?.requests.pop_front()?;
             if self.phase(waiting.id) == Phase::Requested {
-                return Some(Ok(waiting));
+                return Some(waiting);
             }
             self.remove(waiting.id);
         }
+    }
+
+    /// Answers the requests that wait, and gives the first whose handshake has succeeded.
+    pub fn take_accepted(&mut self, id: Id) -> Option<Result<Waiting<Offered>>> {
+        loop {
+            let accepted = &mut self.listeners.get_mut(&id)?.accepted;
+            let has_ended =
+                |waiting: &Waiting<_>| self.sessions[&waiting.id].phase != Phase::Connecting;
+            let (session, error) = if let Some(index) = accepted.iter().position(has_ended) {
+                let waiting = accepted.remove(index);
+                self.session(waiting.id).listener = None;
+                let Some(Err(error)) = self.handshake_outcome(waiting.id) else {
+                    return Some(Ok(waiting));
+                };
+                (waiting.id, error)
+            } else if accepted.len() < MOST_ACCEPTED {
+                let waiting = self.take_request(id)?;
+                let session = waiting.id;
+                let Err(error) = self.answer_by_default(id, waiting) else { continue };
+                (session, error)
+            } else {
+                return None;
+            };
+            self.remove(session);
+            if !matches!(error, Error::Rejected { .. } | Error::TimedOut) {
+                return Some(Err(error));
+            }
+        }
+    }
+
+    fn answer_by_default(&mut self, listener: Id, waiting: Waiting<Offered>) -> Result<()> {
+        let (id, incoming) = (waiting.id, &waiting.request.incoming);
+        if incoming.transport == cm::Transport::Xrc {
+            // It fails only if the requester has given up.
+            let _ = self.reject(id, RejectReason::INVALID_TRANSPORT_TYPE, &[], &[]);
+            self.remove(id);
+        } else {
+            self.accept(id, incoming, &Options::new())?;
+            self.session(id).listener = Some(listener);
+            self.listeners.entry(listener).and_modify(|listening| listening.accepted.push(waiting));
+        }
+        Ok(())
     }
 
     pub fn take_lookup(&mut self, id: Id) -> Option<Result<Waiting<Asked>>> {

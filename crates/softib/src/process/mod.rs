@@ -26,7 +26,7 @@ use softib_proto::transport::{AsyncKind, Element, Notification, PdId, XrcDomainI
 
 pub use self::handshake::Manner;
 use self::listening::Listening;
-pub use self::listening::{Asked, Purpose, Waiting};
+pub use self::listening::{Asked, Offered, Purpose, Waiting};
 use self::lookups::Lookup;
 pub use self::operations::Local;
 use self::operations::Operation;
@@ -139,7 +139,8 @@ impl Process {
             return self.admit(cm::Handle { device, id: listener }, handle, kind);
         }
         let Some(&owner) = self.owners.get(&handle) else { return };
-        if self.sessions.contains_key(&owner) {
+        if let Some(session) = self.sessions.get(&owner) {
+            session.listener.into_iter().for_each(|listener| self.waiters.wake(listener));
             self.advance(owner, kind);
         } else {
             self.finish_lookup(owner, kind);

@@ -32,6 +32,8 @@ pub(super) struct Session {
     pub phase: Phase,
     /// Until it is established.
     pub setup: Option<Box<Setup>>,
+    /// The listener whose `accept` waits for it.
+    pub listener: Option<Id>,
     pub received: PrivateData,
     pub to_send: PrivateData,
     /// Whether the user answers the REP.
@@ -88,6 +90,7 @@ impl Session {
             handle,
             phase,
             setup: None,
+            listener: None,
             received: PrivateData::default(),
             to_send: PrivateData::default(),
             holds_reply: false,

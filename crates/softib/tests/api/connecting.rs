@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use futures_util::future::{join, select};
+use futures_util::future::{join, select, try_join, try_join_all};
 use softib::wire::ServiceId;
 use softib::wire::cm::RejectReason;
 use softib::{Builder, Connection, Error, Listener, Node, Options, Service, Simulation};
@@ -187,4 +187,35 @@ fn a_listener_passes_over_requests_that_were_given_up() {
         let next = async { listener.request().await.unwrap().private_data().to_vec() };
         assert!(join(next, patient.connect(&client, SERVER)).await.0.starts_with(b"patient"));
     });
+}
+
+#[test]
+fn a_requester_that_falls_silent_holds_up_no_other() {
+    let (mut simulation, server, client) = two_nodes();
+    let listener = Listener::bind_service(&server, Service::assigned()).unwrap();
+    let service = listener.service_id();
+    let accepted = simulation.spawn(async move { listener.accept().await });
+    simulation.run(async {
+        let path = client.path_to(server.ports()[0].addresses[0]).await.unwrap();
+        let _unanswered = Options::new().request_service(&client, path, service).await.unwrap();
+        let active = Options::new().connect_service(&client, path, service).await.unwrap();
+        active.send(b"second").await.unwrap();
+        assert_eq!(next(&accepted.await.unwrap()).await, b"second");
+    });
+    assert!(simulation.now() < Duration::from_millis(1));
+}
+
+#[test]
+fn a_crowd_is_accepted_with_its_addresses_and_private_data() {
+    let (mut simulation, server, client) = two_nodes();
+    let listener = Listener::bind(&server, SERVER).unwrap();
+    let options =
+        Vec::from_iter((0..200).map(|index| Options::new().depth(1).private_data(&[index])));
+    let connect = try_join_all(options.iter().map(|options| options.connect(&client, SERVER)));
+    let accept = try_join_all(options.iter().map(|_| listener.accept()));
+    let (passive, active) = simulation.run(try_join(accept, connect)).unwrap();
+    for passive in passive {
+        let index = usize::from(passive.private_data()[0]);
+        assert_eq!(passive.peer_addr(), active[index].local_addr());
+    }
 }

@@ -2,6 +2,7 @@ use std::mem;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::try_join;
 use softib::{Access, Connection, Error, Fabric, Listener, Options};
 
 use crate::{SERVER, next, on_every_fabric, pair, pattern};
@@ -41,6 +42,19 @@ on_every_fabric! {
         active.send(b"kept").await.unwrap();
         drop(receive);
         assert_eq!(next(&passive).await, b"kept");
+    }
+
+    async fn a_dropped_accept_loses_no_connection(server, client) {
+        let listener = Listener::bind(&server, SERVER).unwrap();
+        let accept_fitfully = async {
+            loop {
+                if let Some(outcome) = listener.accept().now_or_never() {
+                    break outcome;
+                }
+                server.sleep(Duration::from_micros(100)).await?;
+            }
+        };
+        try_join(accept_fitfully, Connection::connect(&client, SERVER)).await.unwrap();
     }
 
     async fn a_dropped_connect_is_withdrawn(server, client) {
