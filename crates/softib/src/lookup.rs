@@ -13,6 +13,7 @@ use crate::{DatagramSocket, Error, Node, Path, Result, Service};
 #[derive(Debug)]
 pub struct LookupListener {
     listening: Owned,
+    node: Node,
     service_id: ServiceId,
 }
 
@@ -21,6 +22,8 @@ pub struct LookupListener {
 pub struct Lookup {
     entry: Owned,
     asked: Box<Asked>,
+    /// It keeps a private fabric going.
+    _node: Node,
 }
 
 impl LookupListener {
@@ -30,7 +33,7 @@ impl LookupListener {
         let (listening, service_id) = node
             .shared
             .create(|process, id| process.listen(id, node.device, listen, Purpose::Lookups))?;
-        Ok(Self { listening, service_id })
+        Ok(Self { listening, node: node.clone(), service_id })
     }
 
     /// The service ID that it listens for.
@@ -41,7 +44,7 @@ impl LookupListener {
     /// The next lookup.
     pub async fn request(&self) -> Result<Lookup> {
         let Waiting { id, request } = self.listening.wait(Process::take_lookup).await?;
-        Ok(Lookup { entry: self.listening.shared.adopt(id), asked: request })
+        Ok(Lookup { entry: self.node.shared.adopt(id), asked: request, _node: self.node.clone() })
     }
 }
 

@@ -24,7 +24,11 @@ use crate::{Message, Node, Options, Result};
 /// # Ok::<(), softib::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct XrcQueue(Owned);
+pub struct XrcQueue {
+    queue: Owned,
+    /// It keeps a private fabric going.
+    _node: Node,
+}
 
 impl XrcQueue {
     /// A queue with the [`depth`](Options::depth) and [`max_message`](Options::max_message) of `options`.
@@ -33,16 +37,16 @@ impl XrcQueue {
         let (queue, ()) = node.shared.create(|process, id| {
             process.create_xrc_queue(id, node.device, options.depth, options.max_message)
         })?;
-        Ok(Self(queue))
+        Ok(Self { queue, _node: node.clone() })
     }
 
     /// The 24-bit number that senders give to [`set_remote_queue`](crate::Connection::set_remote_queue).
     pub fn number(&self) -> u32 {
-        self.0.with(Process::qpn).get()
+        self.queue.with(Process::qpn).get()
     }
 
     /// The next message, from any connection. One that is too long fails only the connection that it came by.
     pub async fn recv(&self) -> Result<Message> {
-        self.0.wait(Process::take_received).await.map(Message::new)
+        self.queue.wait(Process::take_received).await.map(Message::new)
     }
 }

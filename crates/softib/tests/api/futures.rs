@@ -3,7 +3,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join;
-use softib::{Access, Connection, Error, Fabric, Listener, Options};
+use softib::wire::ServiceId;
+use softib::{
+    Access, Connection, DatagramSocket, Error, Fabric, Listener, LookupListener, Memory, Node,
+    Options, Path, Peer, Reply, Request, Service, Task, XrcQueue,
+};
 
 use crate::{SERVER, next, on_every_fabric, pair, pattern};
 
@@ -102,4 +106,73 @@ fn tasks_move_between_tokio_s_threads() {
         })
     });
     clients.into_iter().for_each(|client| runtime.block_on(client).unwrap());
+}
+
+#[test]
+fn a_fabric_lasts_as_long_as_what_waits_on_it() {
+    let lone_node = || Fabric::new(["server"]).unwrap().first_node().unwrap();
+    let lookups = LookupListener::bind_service(&lone_node(), Service::assigned()).unwrap();
+    let queue = XrcQueue::new(&lone_node(), &Options::new()).unwrap();
+    // Long enough for the news of a fabric that had ended.
+    std::thread::sleep(Duration::from_millis(100));
+    assert!(lookups.request().now_or_never().is_none());
+    assert!(queue.recv().now_or_never().is_none());
+}
+
+/// `scripts/api` cannot see this promise, since rustdoc does not show it.
+#[test]
+fn every_future_is_send() {
+    macro_rules! assert_send {
+        ($($future:expr),* $(,)?) => {{ $(let _: &dyn Send = &$future;)* }};
+    }
+    let _ = |connection: &Connection, memory: &Memory, path: Path| {
+        let remote = memory.remote();
+        assert_send!(
+            connection.send(&[]),
+            connection.send_with_immediate(&[], 0),
+            connection.recv(),
+            connection.write(&[], remote),
+            connection.write_with_immediate(&[], remote, 0),
+            connection.write_from(memory, 0..0, remote),
+            connection.read(remote, 0),
+            connection.read_into(remote, memory, 0..0),
+            connection.fetch_add(remote, 0),
+            connection.compare_swap(remote, 0, 0),
+            connection.load_alternate(path),
+            connection.disconnect(),
+            connection.closed(),
+        );
+    };
+    let _ = |node: &Node, options: &Options, path: Path, service: ServiceId| {
+        assert_send!(
+            node.sleep(Duration::ZERO),
+            node.path_to(path.source().to_ip()),
+            node.path_between(path.source(), path.destination()),
+            Connection::connect(node, SERVER),
+            options.connect(node, SERVER),
+            options.connect_service(node, path, service),
+            options.request_service(node, path, service),
+            options.rendezvous(node, path, service),
+        );
+    };
+    let _ = |listener: &Listener, request: Request, reply: Reply, options: &Options| {
+        assert_send!(
+            listener.accept(),
+            listener.request(),
+            request.accept(options),
+            reply.confirm(&[]),
+        );
+    };
+    let _ = |socket: &DatagramSocket, peer: &Peer, path: Path, service: ServiceId| {
+        assert_send!(
+            socket.lookup(SERVER),
+            socket.lookup_service(path, service, &[]),
+            socket.send_to(&[], peer),
+            socket.recv_from(),
+        );
+    };
+    let _ = |lookups: &LookupListener, queue: &XrcQueue, task: Task<()>| {
+        let _: &dyn Unpin = &task;
+        assert_send!(lookups.request(), queue.recv(), task);
+    };
 }
