@@ -10,7 +10,7 @@ use softib_wire::cm::Kind;
 use crate::process::{Local, Owned, Phase, Process, Received};
 use crate::{Error, Memory, Node, Options, Path, Peer, RemoteMemory, Result};
 
-/// A connection between two queue pairs. Dropping it hangs up.
+/// A connection between two queue pairs. Dropping it hangs up, and abandons the transfers under way.
 ///
 /// Any number of its calls may be under way at once. Transfers reach the peer in the order in which their futures
 /// were first polled, and end when the peer's adapter has acknowledged them.

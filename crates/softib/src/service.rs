@@ -32,12 +32,13 @@ impl Service {
         Self::new(Listen::ASSIGN)
     }
 
-    /// Compares only the bits of the ID that are set in `mask`.
+    /// Compares only the bits of the ID that are set in `mask`. As in Linux, a mask of zero compares them all.
     pub fn mask(self, mask: u64) -> Self {
         Self(Listen { mask, ..self.0 })
     }
 
-    /// Takes only requests whose private data, under `mask`, starts with `data`. Both hold at most 64 bytes.
+    /// Takes only requests whose private data, under `mask`, starts with `data`. They must be of one length, at
+    /// most 64 bytes.
     pub fn compare(self, data: &[u8], mask: &[u8]) -> Self {
         Self(Listen {
             compare: Some(Compare { data: data.to_vec(), mask: mask.to_vec() }),

@@ -73,7 +73,7 @@ pub trait Layout: Field + Copy + Default {
         Self::describe(Component::new(Self::NAME, 0, Self::LEN * 8), &mut visit);
     }
 
-    /// The component mask that selects the first field of each of these names.
+    /// The component mask that selects the first field of each of these names. An unknown name selects nothing.
     fn mask(names: &[&str]) -> u64 {
         names.iter().fold(0, |mask, &name| {
             let (mut index, mut found) = (0, None);
