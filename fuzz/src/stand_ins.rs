@@ -2,12 +2,8 @@
 
 pub mod guard {
     /// Unlike the real one, it lets a panic through to the fuzzer.
-    pub fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
-        Some(call())
-    }
-
-    pub fn refuse_reentry() -> Result<(), softib_proto::errno::Errno> {
-        Ok(())
+    pub fn unnested<T>(call: impl FnOnce() -> T) -> Result<T, softib_proto::errno::Errno> {
+        Ok(call())
     }
 }
 

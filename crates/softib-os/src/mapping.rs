@@ -59,9 +59,16 @@ struct Listed {
 }
 
 fn list() -> io::Result<impl Iterator<Item = Listed>> {
-    let maps =
-        rustix::fs::open("/proc/self/maps", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let lines = BufReader::new(std::fs::File::from(maps)).split(b'\n').map_while(Result::ok);
+    let open = |path| -> io::Result<_> {
+        let maps = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(BufReader::new(std::fs::File::from(maps)))
+    };
+    // Emulators translate only the first, but that is empty once the main thread has ended.
+    let mut maps = open("/proc/self/maps")?;
+    if maps.fill_buf()?.is_empty() {
+        maps = open("/proc/thread-self/maps")?;
+    }
+    let lines = maps.split(b'\n').map_while(Result::ok);
     Ok(lines.filter_map(|line| parse_line(&String::from_utf8_lossy(&line))))
 }
 

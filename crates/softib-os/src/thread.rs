@@ -1,15 +1,27 @@
 //! Living among a C program's threads: its signals, its cancellations and its end.
 
 use std::ffi::c_void;
+use std::os::unix::fs::MetadataExt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{Builder, JoinHandle};
 use std::{fs, io};
 
 use crate::signal::{change_mask, set_of};
 
+/// Counts the running threads of [`spawn_deaf`], and never too many.
+static DEAF: AtomicU64 = AtomicU64::new(0);
+
 /// Starts a thread that never receives a signal, so that the program's signals reach the program's threads.
 pub fn spawn_deaf(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let old = change_mask(libc::SIG_SETMASK, &set_of(None));
-    let thread = Builder::new().name(name.to_owned()).spawn(run);
+    let thread = Builder::new().name(name.to_owned()).spawn(|| {
+        DEAF.fetch_add(1, SeqCst);
+        let outcome = catch_unwind(AssertUnwindSafe(run));
+        DEAF.fetch_sub(1, SeqCst);
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    });
     change_mask(libc::SIG_SETMASK, &old);
     // The C library says `EAGAIN`, which names no cause and would be taken for "wait and try again".
     thread.map_err(|_| {
@@ -62,19 +74,31 @@ pub unsafe fn holding<T, R>(value: T, wait: impl FnOnce(&T) -> R + Copy) -> R {
     }
 }
 
-/// Whether every live thread of this process has this name.
-pub fn are_all_called(name: &str) -> bool {
-    let is_other = |task: fs::DirEntry| {
-        let status = fs::read(task.path().join("stat")).unwrap_or_default();
-        // The name, in parentheses, may hold anything. The state follows it.
-        let end = status.iter().rposition(|&byte| byte == b')').unwrap_or(0);
-        let (named, state) = status.split_at(end);
-        !state.starts_with(b") Z") && !named.ends_with(format!("({name}").as_bytes())
-    };
-    let count = || {
-        let mut tasks = fs::read_dir("/proc/self/task").ok()?;
-        tasks.try_fold(0, |count, task| (!is_other(task.ok()?)).then_some(count + 1))
-    };
-    // A listing can miss a thread that another makes as it ends, but the next listing then shows it.
-    count().is_some_and(|first| count() == Some(first))
+/// Whether the main thread has ended, and all that are left come from [`spawn_deaf`].
+pub fn only_deaf_ones_are_left() -> bool {
+    let before = DEAF.load(SeqCst);
+    // The link count needs no descriptor, which would take a number that a live program may count on.
+    fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() <= before + 3)
+        && orphaned_threads().is_some_and(|count| count <= before.min(DEAF.load(SeqCst)))
+}
+
+/// How many threads are left, if the main one has ended.
+fn orphaned_threads() -> Option<u64> {
+    let status = fs::read("/proc/self/stat").ok()?;
+    // The name, in parentheses, may hold anything.
+    let after_name = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let mut fields = after_name.split_whitespace();
+    let (state, threads) = (fields.next()?, fields.nth(16)?.parse::<u64>().ok()?);
+    threads.checked_sub(1).filter(|_| state == "Z")
+}
+
+/// Due in a forked child, which has none of them.
+pub fn forget_deaf_ones() {
+    DEAF.store(0, SeqCst);
+}
+
+/// Ends the process as the return of its last thread does, with exit handlers that signals can reach.
+pub fn exit_as_last() -> ! {
+    change_mask(libc::SIG_SETMASK, &set_of(Some(&[])));
+    std::process::exit(0)
 }

@@ -1,5 +1,6 @@
 //! The border with C: arguments in, results and `errno` out, and no panic across it.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -165,12 +166,17 @@ pub fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
     result.ok()
 }
 
-/// Fails in a signal handler that has interrupted one of our calls, which holds what the next would wait for.
-pub fn refuse_reentry() -> std::result::Result<(), Errno> {
-    match process::attached() {
-        Some(process) if process.adapter.is_in_use_here() => Err(Errno::EDEADLK),
-        _ => Ok(()),
+/// Like [`contained`], but fails in a signal handler that has interrupted one of our calls, whose locks it would wait for.
+pub fn unnested<T>(call: impl FnOnce() -> T) -> std::result::Result<T, Errno> {
+    thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+    // The data path spares itself the flag, so there its lock has to tell.
+    if process::attached().is_some_and(|it| it.adapter.is_in_use_here()) || IS_INSIDE.replace(true)
+    {
+        return Err(Errno::EDEADLK);
     }
+    let result = contained(call);
+    IS_INSIDE.set(false);
+    result.ok_or(Errno::EIO)
 }
 
 /// After a panic the engine's state is in doubt, so the program sees its devices die.
@@ -205,8 +211,7 @@ pub fn control<C: Convention>(
     verb: &'static str,
     call: impl FnOnce() -> Result<C::Value>,
 ) -> C::Raw {
-    let result = contained(|| {
-        refuse_reentry()?;
+    let result = unnested(|| {
         let process = match verb {
             "ibv_open_device" => Some(process::for_opening()?),
             _ => process::attached(),
@@ -214,7 +219,7 @@ pub fn control<C: Convention>(
         process.map_or(Ok(()), |process| process.check_verb(rule_name(verb)))?;
         call()
     });
-    conclude::<C>(verb, result.unwrap_or(Err(Errno::EIO.into())))
+    conclude::<C>(verb, result.unwrap_or_else(|errno| Err(errno.into())))
 }
 
 /// Guards a verb of the data path, which reaches no cancellation point and checks `fail` rules itself.

@@ -23,7 +23,7 @@ mod verbs;
 extern "C" fn on_load() {
     hooks::prepare();
     settings::get();
-    lifetime::begin();
+    lifetime::watch_main_thread();
     process::watch_forks();
 }
 

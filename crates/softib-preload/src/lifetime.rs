@@ -3,12 +3,12 @@
 //! The C library does that when no thread is left. Ours never ends, and takes no signal either.
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use softib_host::adapter::THREAD_NAME;
-use softib_os::thread::{are_all_called, spawn_deaf};
+use softib_os::thread::{exit_as_last, forget_deaf_ones, only_deaf_ones_are_left, spawn_deaf};
 
 use crate::guard::contained;
 
@@ -18,13 +18,12 @@ static FACTS: AtomicU8 = AtomicU8::new(0);
 
 const CHECK_EVERY: Duration = Duration::from_millis(20);
 
-/// Takes the calling thread as the main one of a process without an adapter.
-pub fn begin() {
+/// Takes the calling thread as the main one.
+pub fn watch_main_thread() {
     extern "C" fn on_thread_exit(_: *mut c_void) {
         contained(|| note(MAIN_HAS_ENDED));
     }
-    static KEY: std::sync::OnceLock<Option<libc::pthread_key_t>> = std::sync::OnceLock::new();
-    FACTS.store(0, Relaxed);
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     let key = KEY.get_or_init(|| {
         let mut key = 0;
         // SAFETY: the destructor lives as long as the process, since a preload is never unloaded.
@@ -34,17 +33,23 @@ pub fn begin() {
     key.inspect(|&key| _ = unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) });
 }
 
+pub fn restart_in_forked_child() {
+    FACTS.store(0, Relaxed);
+    forget_deaf_ones();
+    watch_main_thread();
+}
+
 pub fn note_adapter() {
     note(HAS_ADAPTER);
 }
 
 fn note(fact: u8) {
     if FACTS.fetch_or(fact, Relaxed) == (MAIN_HAS_ENDED | HAS_ADAPTER) - fact {
-        let _ = spawn_deaf(THREAD_NAME, || {
-            while !are_all_called(THREAD_NAME) {
+        let _ = spawn_deaf("softib-last", || {
+            while !only_deaf_ones_are_left() {
                 std::thread::sleep(CHECK_EVERY);
             }
-            std::process::exit(0);
+            exit_as_last();
         });
     }
 }

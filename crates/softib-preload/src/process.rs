@@ -1,8 +1,8 @@
 //! This process's adapter: attached at first use, and dropped by a forked child.
 
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::{Once, OnceLock};
 
 use softib_host::adapter::Adapter;
 use softib_proto::errno::Errno;
@@ -64,13 +64,18 @@ pub fn current() -> Result<&'static Process, Errno> {
 
 /// Like [`current`], for opening something. A daemon that has closed every descriptor gets a new adapter.
 pub fn for_opening() -> Result<&'static Process, Errno> {
-    attached().filter(|old| old.adapter.has_lost_descriptors()).inspect(|old| old.abandon());
+    if let Some(old) = attached().filter(|old| old.adapter.has_lost_descriptors()) {
+        old.adapter.halt();
+        old.abandon();
+    }
     current()
 }
 
 #[cold]
 fn attach() -> Result<&'static Process, Errno> {
     let settings = settings::get().ok_or(Errno::ENODEV)?;
+    // Other libraries' constructors run before ours.
+    watch_forks();
     let adapter = Adapter::attach(&settings.fabric, settings.node.as_deref()).map_err(|error| {
         // There is no fabric to report this to, and an errno alone would leave the user guessing.
         eprintln!("softib: cannot reach the fabric in {}: {error}", settings.fabric.display());
@@ -97,14 +102,17 @@ fn attach() -> Result<&'static Process, Errno> {
     attached().ok_or(Errno::ENODEV)
 }
 
-/// Due on loading, so that our handler runs before the program's own, which may destroy objects.
+/// Due on loading, so that our handler runs before those that `main` adds, which may destroy objects.
 pub fn watch_forks() {
-    // SAFETY: the handler lives as long as the process, since a preload is never unloaded.
-    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // SAFETY: the handler lives as long as the process, since a preload is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    });
 }
 
 extern "C" fn in_forked_child() {
-    lifetime::begin();
+    lifetime::restart_in_forked_child();
     attached().inspect(|parent| parent.abandon());
 }
 
@@ -114,10 +122,8 @@ extern "C" fn in_forked_child() {
 static AT_EXIT: extern "C" fn() = at_exit;
 
 extern "C" fn at_exit() {
-    // A signal handler may call `exit` in the middle of a verb.
-    let is_usable =
-        |it: &&Process| !it.adapter.is_in_use_here() && !it.adapter.has_lost_descriptors();
-    if let Some(process) = attached().filter(is_usable) {
-        guard::contained(|| verbs::resource::report_leftovers(process));
+    if let Some(process) = attached().filter(|process| !process.adapter.has_lost_descriptors()) {
+        // It is refused if a signal handler has called `exit` in the middle of a verb.
+        let _ = guard::unnested(|| verbs::resource::report_leftovers(process));
     }
 }

@@ -76,6 +76,15 @@ pub fn memory_changing(address: usize, length: usize, change: MemoryChange) {
     }
 }
 
+/// Called before `shmdt`. Finding the segment's length allocates, so that is done only if it may matter.
+pub fn segment_detaching(address: usize) {
+    if process::attached().is_some_and(|it| it.registered.overlaps(&(address..usize::MAX)))
+        && let Some(Some(segment)) = guard::contained(|| softib_os::shared_segment_at(address))
+    {
+        memory_changing(address, segment.len(), MemoryChange::Unmapped);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -48,9 +48,6 @@ use crate::directory::{FABRIC_VARIABLE, NODE_VARIABLE};
 use crate::protocol::{Answer, Call, Peer, exactly};
 use crate::tally::Tally;
 
-/// The name of the progress thread.
-pub const THREAD_NAME: &str = "softib";
-
 /// This process's place on a fabric. It detaches when the last clone is dropped.
 #[derive(Clone)]
 pub struct Adapter {
@@ -162,7 +159,7 @@ impl Adapter {
             sockets,
         });
         let progress = Progress::new(Arc::clone(&shared), watched_mailbox, watched_socket);
-        softib_os::thread::spawn_deaf(THREAD_NAME, || progress.run())?;
+        softib_os::thread::spawn_deaf("softib", || progress.run())?;
         Ok(Self { shared, _attachment: attachment })
     }
 
@@ -317,9 +314,15 @@ impl Adapter {
         self.shared.qpns.lock().release(qpn);
     }
 
-    /// Whether the program has closed our descriptors, as some daemons do. The adapter must then be abandoned.
+    /// Whether the program has closed our descriptors, as some daemons do. It must then be halted and abandoned.
     pub fn has_lost_descriptors(&self) -> bool {
         !self.shared.sockets.iter().all(Inheritable::is_intact)
+    }
+
+    /// Stops the progress thread without using a descriptor. It touches no memory of the program's after this.
+    pub fn halt(&self) {
+        self.shared.signs.closed.store(true, Relaxed);
+        self.shared.lock().withdraw_permits();
     }
 
     /// In a forked child, lets go of the parent's sockets without taking a lock. The child has neither the thread

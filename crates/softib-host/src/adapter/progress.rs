@@ -8,10 +8,11 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use softib_os::doorbell::Attention;
+use softib_os::lock::Held;
 use softib_proto::time::Duration;
 
 use super::Shared;
-use super::machine::Batch;
+use super::machine::{Batch, Machine};
 use super::network::Listening;
 use super::pace::POLLS_PER_ROUND;
 
@@ -78,10 +79,10 @@ impl Progress {
 
     fn serve_until_closed(&mut self) {
         let mut timeout = None;
-        loop {
+        while !self.is_closed() {
             let woken = self.sleep(timeout);
             let signs = &self.shared.signs;
-            if signs.closed.load(Relaxed) {
+            if self.is_closed() {
                 return;
             }
             let is_polling = signs.doorbell.stretch().attention() == Attention::Polling
@@ -93,6 +94,15 @@ impl Progress {
                 self.serve(woken, is_polling)
             };
         }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.shared.signs.closed.load(Relaxed)
+    }
+
+    /// The machine, unless the adapter was closed while we did not hold it.
+    fn lock(shared: &Shared) -> Option<Held<'_, Machine>> {
+        Some(shared.lock()).filter(|_| !shared.signs.closed.load(Relaxed))
     }
 
     /// Judged once a tick, however often something else wakes us.
@@ -142,7 +152,7 @@ impl Progress {
     /// Works until there is nothing to do, and returns how long to sleep.
     fn serve(&mut self, woken: Woken, is_polling: bool) -> Option<Duration> {
         let clock = self.shared.signs.clock;
-        let mut machine = self.shared.lock();
+        let mut machine = Self::lock(&self.shared)?;
         if woken == Woken::Mail {
             let now = machine.now();
             machine.read_mail(now);
@@ -184,7 +194,7 @@ impl Progress {
             if !busy {
                 rustix::thread::sched_yield();
             }
-            machine = self.shared.lock();
+            machine = Self::lock(&self.shared)?;
             match machine.outlet.attention {
                 Attention::Polling => return Some(TICK),
                 Attention::Asleep => machine.announce(Attention::Awake),

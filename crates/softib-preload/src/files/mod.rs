@@ -73,8 +73,7 @@ pub fn is_emulated(mode: u32) -> bool {
 static ANY_OPENED: AtomicBool = AtomicBool::new(false);
 
 fn contained<T>(call: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
-    guard::refuse_reentry()?;
-    guard::contained(call).unwrap_or(Err(Errno::EIO))
+    guard::unnested(call)?
 }
 
 /// Opens a file. As on Linux, an `issm` that another holds is waited for.

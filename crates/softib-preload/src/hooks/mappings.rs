@@ -8,9 +8,7 @@ use std::ffi::{c_int, c_void};
 use softib_os::MemoryChange::{Protected, Unmapped};
 
 use super::hooks;
-use crate::guard::contained;
-use crate::process;
-use crate::registered::memory_changing;
+use crate::registered::{memory_changing, segment_detaching};
 
 hooks! { |next|
     fn munmap(address: usize, length: usize) -> c_int {
@@ -18,10 +16,7 @@ hooks! { |next|
         next(address, length)
     }
     fn shmdt(address: usize) -> c_int {
-        let find = |_| contained(|| softib_os::shared_segment_at(address)).flatten();
-        if let Some(segment) = process::attached().and_then(find) {
-            memory_changing(address, segment.len(), Unmapped);
-        }
+        segment_detaching(address);
         next(address)
     }
     fn mprotect(address: usize, length: usize, protection: c_int) -> c_int {

@@ -137,8 +137,7 @@ pub fn release_all(process: &Process, context: *const ibv_context) {
 
 /// Says what the program left undestroyed at exit.
 pub fn report_leftovers(process: &Process) {
-    // A signal handler may have called `exit` while its thread holds the lock.
-    let Ok(table) = process.resources.0.try_lock() else { return };
+    let table = lock(&process.resources.0);
     let nouns: Vec<&str> = table.owners.keys().map(Resource::noun).collect();
     drop(table);
     let count = |same: &[&str]| (same.len(), same[0].to_owned());

@@ -43,8 +43,8 @@ pub(super) struct Session {
     pub accepts_paths: bool,
     /// The user's own, as a 5-bit time, for every path.
     pub ack_timeout: Option<u8>,
-    /// The answer to our last LAP; `Err` if there was none.
-    pub path_answer: Option<std::result::Result<AprStatus, ()>>,
+    /// The answer to our last LAP; `Err` if there was none, or our own queue pair refused the path.
+    pub path_answer: Option<std::result::Result<AprStatus, Errno>>,
     pub migrations: u32,
 }
 
@@ -132,11 +132,14 @@ impl Process {
             IndicationKind::ReadyToUse { .. } | IndicationKind::Established => self.establish(id),
             IndicationKind::PathProposed { .. } => self.answer_path(id),
             IndicationKind::PathAnswered { status, .. } => {
-                self.session(id).path_answer = Some(Ok(status));
-                if status == AprStatus::SUCCESS { self.arm_alternate(id) } else { Ok(()) }
+                let armed =
+                    if status == AprStatus::SUCCESS { self.arm_alternate(id) } else { Ok(()) };
+                self.session(id).path_answer =
+                    Some(armed.map(|()| status).map_err(|error| error.errno()));
+                Ok(())
             }
             IndicationKind::PathTimedOut => {
-                self.session(id).path_answer = Some(Err(()));
+                self.session(id).path_answer = Some(Err(Errno::ETIMEDOUT));
                 Ok(())
             }
             other => return self.end_session(id, other),
@@ -264,7 +267,8 @@ impl Process {
         Some(match session.path_answer {
             Some(Ok(AprStatus::SUCCESS)) => Ok(()),
             Some(Ok(status)) => Err(Error::PathRefused { status }),
-            Some(Err(())) => Err(Error::TimedOut),
+            Some(Err(Errno::ETIMEDOUT)) => Err(Error::TimedOut),
+            Some(Err(errno)) => Err(errno.into()),
             None if session.phase == Phase::Established => return None,
             None => Err(Error::Disconnected),
         })

@@ -22,13 +22,16 @@ static bool has_worked;
 
 static void check_worked(void)
 {
-	CHECK(has_worked);
+	sigset_t blocked;
+	CHECK(has_worked && !sigprocmask(0, NULL, &blocked) && !sigismember(&blocked, SIGTERM));
 }
 
 static void *outlive(void *main_thread)
 {
 	CHECK(pthread_join((pthread_t)main_thread, NULL) == 0);
-	echo(&loop, 'o');
+	pthread_setname_np(pthread_self(), "softib");
+	for (int round = 0; round < 2000; round++)
+		echo(&loop, 'o');
 	has_worked = true;
 	return NULL;
 }
