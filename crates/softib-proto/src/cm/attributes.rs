@@ -30,6 +30,7 @@ impl Connection {
         let mut access = Access::REMOTE_WRITE;
         if self.terms.responder_resources > 0 {
             access |= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+            access |= Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT;
         }
         QpAttributes {
             access: Some(access),

@@ -13,7 +13,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use softib_wire::ServiceId;
-use softib_wire::cm::{Datagram, Message};
+use softib_wire::cm::{CommId, Datagram, Message};
 
 use super::id::Phase;
 use super::{Event, NodeCm, Output};
@@ -29,6 +29,7 @@ const MOST_WAITING: usize = 256;
 struct Waiting {
     until: Instant,
     service_id: ServiceId,
+    client: CommId,
     /// The file that has bound the port, unless the port is between listeners.
     binder: Option<FileId>,
     port: PortId,
@@ -74,9 +75,16 @@ impl Lobby {
 impl NodeCm {
     /// Keeps the frame if it is a request that should wait.
     pub(super) fn hold(&mut self, port: PortId, frame: &Frame) -> bool {
-        let Ok(Datagram { message: Message::Req(req), .. }) = Datagram::parse(&frame.payload)
-        else {
-            return false;
+        let req = match Datagram::parse(&frame.payload).map(|datagram| datagram.message) {
+            Ok(Message::Req(req)) => req,
+            Ok(Message::Rej(rej)) => {
+                // Its client has given up, and the server must not see it later.
+                let is_withdrawn =
+                    |it: &Waiting| it.client == rej.local_comm_id && it.frame.route == frame.route;
+                self.lobby.waiting.retain(|it| !is_withdrawn(it));
+                return false;
+            }
+            _ => return false,
         };
         let (until, service_id) = (self.now + LONGEST_WAIT, req.service_id);
         let is_lapsed = self.lobby.lapsed.contains(&service_id);
@@ -86,7 +94,14 @@ impl NodeCm {
         }
         self.outputs.extend(binder.map(Output::Awaited));
         let frame = frame.clone();
-        self.lobby.waiting.push_back(Waiting { until, service_id, binder, port, frame });
+        self.lobby.waiting.push_back(Waiting {
+            until,
+            service_id,
+            client: req.local_comm_id,
+            binder,
+            port,
+            frame,
+        });
         true
     }
 

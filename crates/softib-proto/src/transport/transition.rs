@@ -42,6 +42,15 @@ pub(super) fn rule(kind: QpKind, from: QpState, to: QpState) -> Option<(Mask, Ma
     })
 }
 
+/// Linux drops these attributes before it looks, so that a program can connect XRC as it does RC.
+pub(super) fn ignored(kind: QpKind) -> Mask {
+    match kind {
+        QpKind::XrcSend => Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER,
+        QpKind::XrcRecv => Mask::MAX_QP_RD_ATOMIC | Mask::RETRY_CNT | Mask::RNR_RETRY,
+        QpKind::Rc | QpKind::Uc | QpKind::Ud => Mask::empty(),
+    }
+}
+
 /// A modification that has passed every check, so that applying it cannot fail half-way.
 #[derive(Debug)]
 pub(super) struct Transition {

@@ -227,3 +227,15 @@ fn a_domain_is_found_by_its_file_as_the_open_flags_say() {
     scene.ask(2, Request::CloseDomain(other)).unwrap();
     assert_eq!(scene.open(2, 8, (false, false)), Err(Errno::EAGAIN));
 }
+
+#[test]
+fn both_ends_take_the_attributes_that_connect_an_rc_queue_pair() {
+    let mut scene = Scene::new();
+    let reset = QpAttributes::to_state(QpState::Reset);
+    for step in [reset].into_iter().chain(steps(&Setup::default(), 1, scene.sender.qpn)) {
+        assert_eq!(scene.ask(0, Request::Modify(TARGET, step.into())).err(), None);
+    }
+    for step in [reset].into_iter().chain(steps(&Setup::default(), 2, TARGET)) {
+        assert_eq!(scene.sender.engine.modify_qp(NOW, scene.sender.qp, &step), Ok(()));
+    }
+}

@@ -54,7 +54,11 @@ fn each_queue_pair_sends_the_psn_that_the_other_chose() {
     for (side, other) in [(CLIENT, SERVER), (SERVER, CLIENT)] {
         let (own, theirs) = (offer(side, 0), offer(other, 0));
         let init = pair.attributes(side, QpState::Init);
-        let rights = Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+        let rights = Access::REMOTE_WRITE
+            | Access::REMOTE_READ
+            | Access::REMOTE_ATOMIC
+            | Access::FLUSH_GLOBAL
+            | Access::FLUSH_PERSISTENT;
         assert_eq!((init.port, init.pkey_index, init.access), (Some(1), Some(1), Some(rights)));
         let address =
             crate::route::AddressVector { port: 1, dlid: lid(other, 1), ..Default::default() };

@@ -164,3 +164,14 @@ fn strict_mode_reports_a_request_that_only_waiting_has_saved() {
         assert_eq!(late.count(), usize::from(strict), "{:?}", rig.complaints);
     }
 }
+
+#[test]
+fn a_waiting_request_that_its_client_gives_up_never_reaches_the_server() {
+    let (mut rig, server, client) = Rig::pair(LinkLayer::InfiniBand);
+    let id = rig.create(server, TCP);
+    rig.tell(server, Request::Bind(id, at(SERVER)));
+    let impatient = rig.connect(client, TCP, SERVER, 1);
+    rig.tell(client, Request::Destroy(impatient));
+    rig.tell(server, Request::Listen { id, backlog: 0 });
+    assert_eq!(rig.next(server), None);
+}

@@ -12,7 +12,7 @@ use crate::transport::requester::Requester;
 use crate::transport::resources::{Counted, Resources};
 use crate::transport::responder::Responder;
 use crate::transport::send_queue::SendQueue;
-use crate::transport::transition::Transition;
+use crate::transport::transition::{self, Transition};
 use crate::transport::{
     Capabilities, Engine, Event, Luck, MigrationState, PdId, QpAttributes, QpId, QpInit, QpKind,
     QpState, QpStatus, Refusal, Sge,
@@ -56,6 +56,7 @@ impl Engine {
         self.resources.now = now;
         self.qp_verb("ibv_modify_qp", id, |qp, resources| {
             let Connection { device, kind, state, ref attributes, .. } = qp.connection;
+            let change = &change.select(change.mask() - transition::ignored(kind));
             if resources.has_failed && change.state != Some(QpState::Error) {
                 return Err(Refusal::DeviceFailed);
             }
