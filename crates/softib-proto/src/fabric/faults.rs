@@ -129,6 +129,7 @@ impl Fabric {
             }
             Action::Heal => {
                 self.injector.clear();
+                self.land_all();
                 self.unplugged.clone().into_iter().for_each(|port| self.set_link(port, true));
             }
             _ => self.injector.add(rule, places),
@@ -192,7 +193,13 @@ impl Fabric {
             self.record(node, client, event);
             has_hit = true;
         }
-        if has_hit && self.injector.retire_spent() {
+        if has_hit {
+            self.retire_spent_rules();
+        }
+    }
+
+    pub(super) fn retire_spent_rules(&mut self) {
+        if self.injector.retire_spent(self.now) {
             self.rules_changed();
         }
     }

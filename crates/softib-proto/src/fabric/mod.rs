@@ -241,8 +241,21 @@ impl Fabric {
         {
             match entry.remove() {
                 Scheduled::Departure(from, frame) => self.send(from, frame),
-                Scheduled::Flight(flight) => self.land(flight),
+                Scheduled::Flight(flight) => {
+                    self.land(flight);
+                    self.retire_spent_rules();
+                }
                 Scheduled::Rule(rule, places) => self.apply_rule(rule, places),
+            }
+        }
+    }
+
+    /// Delivers at once, and in their order, the packets that rules hold back.
+    fn land_all(&mut self) {
+        let is_flight = |_: &_, what: &mut Scheduled| matches!(what, Scheduled::Flight(_));
+        for (_, what) in self.schedule.extract_if(.., is_flight).collect::<Vec<_>>() {
+            if let Scheduled::Flight(flight) = what {
+                self.land(flight);
             }
         }
     }

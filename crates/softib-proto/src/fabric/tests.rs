@@ -162,3 +162,35 @@ fn a_rule_for_calls_on_a_later_port_is_refused_since_it_could_never_hit() {
     let error = fabric.add_rule("fail ibv_reg_mr node=a/2").unwrap_err();
     assert_eq!(error.cause, "a/2 is only a part of a node, and this acts on a whole one");
 }
+
+#[test]
+fn healing_delivers_what_a_delay_holds_and_holds_up_nothing_more() {
+    let (mut fabric, [a, b, _]) = three_ends(Options::default());
+    give(&mut fabric, "delay any by=100s");
+    send(&mut fabric, &a, b.gid, b.qpn);
+    assert_eq!(recipients(&mut fabric), []);
+    give(&mut fabric, "heal");
+    send(&mut fabric, &a, b.gid, b.qpn);
+    assert_eq!(recipients(&mut fabric), [b.client; 2]);
+}
+
+#[test]
+fn a_delayed_management_datagram_holds_up_no_data() {
+    let (mut fabric, [a, b, _]) = three_ends(Options::default());
+    give(&mut fabric, "delay mad by=100s");
+    send(&mut fabric, &a, b.gid, Qpn::GSI);
+    send(&mut fabric, &a, b.gid, b.qpn);
+    assert_eq!(recipients(&mut fabric), [b.client]);
+}
+
+#[test]
+fn data_stays_behind_the_last_packet_of_a_spent_delay() {
+    let (mut fabric, [a, b, _]) = three_ends(Options::default());
+    give(&mut fabric, "delay data by=1s count=1");
+    (0..2).for_each(|_| send(&mut fabric, &a, b.gid, b.qpn));
+    assert_eq!(recipients(&mut fabric), []);
+    assert_eq!(resolve(&fabric, &a, &b), Resolution::Relay { owner: Some(b.client) });
+    fabric.handle_timeout(NOW + Duration::from_secs(1));
+    assert_eq!(recipients(&mut fabric), [b.client; 2]);
+    assert_eq!(resolve(&fabric, &a, &b), Resolution::Direct { client: b.client, port: b.port });
+}

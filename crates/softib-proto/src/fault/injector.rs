@@ -6,6 +6,7 @@ use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::rule::{Action, Delay, Effect, Rate, Rule, Trigger};
+use super::traffic::is_mad;
 use super::{Event, Traffic};
 use crate::device::PortId;
 use crate::errno::Errno;
@@ -34,6 +35,14 @@ pub struct Verdict {
     pub arrives: Instant,
 }
 
+/// The management datagrams, or the data, from one port to another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Stream {
+    from: Option<PortId>,
+    to: Option<PortId>,
+    is_data: bool,
+}
+
 struct InForce {
     rule: Rule,
     places: Places,
@@ -45,8 +54,8 @@ pub struct Injector {
     rng: ChaCha8Rng,
     seed: u64,
     rules: Vec<InForce>,
-    /// When the last packet that a `delay` held between two ports arrives.
-    last_arrivals: BTreeMap<(Option<PortId>, Option<PortId>), Instant>,
+    /// When the last delayed packet arrives that each stream must stay behind.
+    last_arrivals: BTreeMap<Stream, Instant>,
     events: VecDeque<Event>,
 }
 
@@ -68,6 +77,7 @@ impl Injector {
 
     pub fn clear(&mut self) {
         self.rules.clear();
+        self.last_arrivals.clear();
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
@@ -81,15 +91,13 @@ impl Injector {
     /// Whether data between these ports must come here to be judged.
     pub fn wants_data(&self, from: PortId, to: Option<PortId>) -> bool {
         let journey = Journey { from: Some(from), to, via: &[] };
-        self.rules.iter().any(|in_force| match &in_force.rule.action {
-            Action::Packets { traffic, .. } => traffic.includes_data(),
-            _ => in_force.separates(journey),
-        })
+        self.rules.iter().any(|in_force| in_force.names_data() || in_force.separates(journey))
     }
 
     pub fn judge(&mut self, now: Instant, journey: Journey<'_>, frame: &Frame) -> Verdict {
         let mut verdict = Verdict { copies: 1, corrupt: false, arrives: now };
         let (mut delayed, mut overtaken) = (Duration::ZERO, Duration::ZERO);
+        let mut holds_data = false;
         for in_force in &mut self.rules {
             let Some(effect) = in_force.effect_on(journey, frame, &mut self.rng) else { continue };
             let (rule, packet) = (in_force.rule.text.clone(), frame.into());
@@ -109,6 +117,7 @@ impl Injector {
                 Effect::Delay(delay) => {
                     let by = delay.sample(&mut self.rng);
                     delayed += by;
+                    holds_data |= in_force.names_data();
                     Event::Delayed { rule, packet, by }
                 }
                 Effect::Reorder(longest) => {
@@ -121,17 +130,18 @@ impl Injector {
                 return verdict;
             }
         }
-        verdict.arrives = self.keep_order(now, journey, delayed) + overtaken;
-        verdict
-    }
-
-    fn keep_order(&mut self, now: Instant, journey: Journey<'_>, delay: Duration) -> Instant {
-        let ends = (journey.from, journey.to);
-        let arrives = (now + delay).max(self.last_arrivals.get(&ends).copied().unwrap_or(now));
-        if !delay.is_zero() {
-            self.last_arrivals.insert(ends, arrives);
+        let stream = |is_data| Stream { from: journey.from, to: journey.to, is_data };
+        let ahead = self.last_arrivals.get(&stream(!is_mad(frame))).copied();
+        let in_order = ahead.unwrap_or(now).max(now + delayed);
+        if !delayed.is_zero() {
+            // Data that no rule names takes the direct path, and must fare the same when a capture brings it here.
+            for is_data in [false, holds_data] {
+                let last = self.last_arrivals.entry(stream(is_data)).or_default();
+                *last = in_order.max(*last);
+            }
         }
-        arrives
+        verdict.arrives = in_order + overtaken;
+        verdict
     }
 
     /// Counts a call of `called` on the node that has `port`.
@@ -151,9 +161,15 @@ impl Injector {
     }
 
     /// Forgets the rules that have used up their count, and says whether there were any.
-    pub fn retire_spent(&mut self) -> bool {
+    ///
+    /// A delay stays until its data has arrived, or what follows would overtake that on the direct path.
+    pub fn retire_spent(&mut self, now: Instant) -> bool {
         let before = self.rules.len();
+        let is_data_held = || self.last_arrivals.iter().any(|(it, &last)| it.is_data && last > now);
         self.rules.retain(|in_force| match in_force.rule.action {
+            Action::Packets { effect: Effect::Delay(_), trigger, .. } => {
+                trigger.count != Some(in_force.hit) || in_force.names_data() && is_data_held()
+            }
             Action::Packets { trigger, .. } | Action::Fail { trigger, .. } => {
                 trigger.count != Some(in_force.hit)
             }
@@ -206,6 +222,10 @@ impl InForce {
                 .all(|place| passed().any(|port| self.covers(Some(place), Some(port))));
         (is_in_scope && Traffic::matches(&traffic, frame) && self.fires(trigger, rng))
             .then_some(effect)
+    }
+
+    fn names_data(&self) -> bool {
+        matches!(self.rule.action, Action::Packets { traffic, .. } if traffic.includes_data())
     }
 
     fn separates(&self, journey: Journey<'_>) -> bool {
@@ -284,7 +304,7 @@ mod tests {
         let mut injector = injector(0, "drop ud.send after=1 count=2");
         let copies: Vec<u8> = (0..4).map(|_| send(&mut injector, 0, 1).copies).collect();
         assert_eq!(copies, [1, 0, 0, 1]);
-        assert!(injector.retire_spent());
+        assert!(injector.retire_spent(Instant(0)));
         assert!(!injector.wants_data(port(0), Some(port(1))));
     }
 

@@ -297,6 +297,7 @@ mod tests {
             ("drop any rate=5", "drop any rate=5%"),
             ("drop any rate=0.05", "drop any rate=5%"),
             ("drop any rate=150%", "drop any rate=100%"),
+            ("drop any rate=0.00001%", "drop any rate=0.0001%"),
             ("drop any probability=5%", "drop any rate=5%"),
             ("drop any count=0", "drop any count=1"),
             ("drop any count=1 count=2", "drop any count=1"),

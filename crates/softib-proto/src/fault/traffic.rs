@@ -111,7 +111,7 @@ fn kinds() -> impl Iterator<Item = (String, Kind)> {
     plain.map(|(name, kind)| (name.to_owned(), kind)).chain(messages).chain(both)
 }
 
-fn is_mad(frame: &Frame) -> bool {
+pub(super) fn is_mad(frame: &Frame) -> bool {
     frame.headers.bth.dest_qp <= Qpn::GSI
 }
 

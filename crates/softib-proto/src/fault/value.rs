@@ -43,6 +43,9 @@ pub fn duration(text: &str) -> Result<Duration, Wrong> {
 pub fn rate(text: &str) -> Result<Rate, Wrong> {
     const EXPECTED: &str = "a percentage from 0% to 100%";
     match quantity(text).ok_or_else(|| wrong(EXPECTED, "5%"))? {
+        (percent, "%") if percent > 0.0 && percent < 1e-4 => {
+            Err(wrong("0%, or at least 0.0001%", "0.0001%"))
+        }
         (percent @ ..=100.0, "%") => Ok(Rate((percent * 1e4).round() as u32)),
         (fraction @ ..1.0, "") => {
             Err(wrong(EXPECTED, format!("{}%", (fraction * 1e6).round() / 1e4)))
