@@ -19,8 +19,12 @@ const INTERFACES: &str = "interfaces";
 /// In the fabric's directory: a line `ADDRESS NAME` for each address of each named node.
 const HOSTS: &str = "hosts";
 
+/// By the numbers of their interfaces, of which the lowest has a link if any has.
 fn addresses(node: &Node) -> impl Iterator<Item = &InterfaceAddress> {
-    node.devices.iter().flat_map(|device| &device.ports).flat_map(|port| &port.addresses)
+    let ports = node.devices.iter().flat_map(|device| &device.ports);
+    let mut all: Vec<_> = ports.flat_map(|port| &port.addresses).collect();
+    all.sort_by_key(|it| it.interface.trim_start_matches(char::is_alphabetic).parse::<u32>().ok());
+    all.into_iter()
 }
 
 /// Gives a node its identity. The default node keeps the machine's.

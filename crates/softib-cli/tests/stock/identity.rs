@@ -38,3 +38,17 @@ SIOCGIFCONF lo 127.0.0.1 ib0 127.0.1.2
     assert_eq!(on(&shell, "b", "identity a"), expected);
     on(&shell, "b", "identity localhost");
 }
+
+#[test]
+fn a_name_leads_to_the_first_port_that_has_a_cable() {
+    let shell = Shell::plain();
+    let node = |name| format!("{{ name = '{name}', device = [{{}}, {{ switch = 'top' }}] }}");
+    let (a, b) = (node("a"), node("b"));
+    shell.write(
+        "second.toml",
+        format!("version = 1\nswitch = [{{ name = 'top' }}]\nnode = [{a}, {b}]"),
+    );
+    let shell = shell.start_fabric("--topology second.toml");
+    let server = "softib run --node b -- rping -s -C 1 -p $PORT";
+    shell.pair(server, "rping -c -a b -C 1 -V -p $PORT").client.assert_no_complaint();
+}

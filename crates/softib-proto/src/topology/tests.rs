@@ -159,6 +159,8 @@ fn ibnetdiscover_output_keeps_its_hosts_guids_lids_and_rates() {
         (second.identity.part_id, second.ports[0].rate.to_string()),
         (0x101b, "2xHDR".into())
     );
+    let address = |port: usize| unnamed.ports[port].addresses[0].address.to_string();
+    assert_eq!((address(1), address(0)), ("127.0.1.2".into(), "127.1.1.2".into()));
     assert_eq!((unnamed.ports[0].peer, unnamed.ports[1].lid), (None, Lid(2)));
 }
 
@@ -170,6 +172,28 @@ fn an_ibsim_file_names_nodes_by_their_ids() {
     assert_eq!(topology.hosts, [Some("Hca1".into())]);
     assert_eq!(topology.devices[0].identity.name, "Switch-1");
     assert_eq!(topology.devices[1].ports[1].rate.lanes, 12);
+}
+
+#[test]
+fn ibsims_link_options_are_masks() {
+    for (options, rate) in [("w=2 s=7", "4xQDR"), ("w=3 e=1", "4xFDR"), ("w=4 s=0", "8xEDR")] {
+        let topology = parse(&format!(
+            "Switch 8 \"S\"\n[1] \"H\"[1] {options}\n\nHca 1 \"H\"\n[1] \"S\"[1]\n"
+        ));
+        assert_eq!(topology.devices[1].ports[0].rate.to_string(), rate);
+    }
+}
+
+#[test]
+fn keys_that_could_not_work_are_refused() {
+    for (keys, cause) in [
+        ("device = [{ name = '7' }]", "cannot be a device's name"),
+        ("device = [{ name = 'a-name-of-20-letters' }]", "cannot be a device's name"),
+        ("moving_gids = true", "only a RoCE port"),
+    ] {
+        let message = refusal(&format!("version = 1\n[[node]]\nname = 'a'\n{keys}"));
+        assert!(message.starts_with("file:4:") && message.contains(cause), "{message}");
+    }
 }
 
 #[test]

@@ -56,23 +56,30 @@ impl Builder {
     /// The first ports of the hosts get 127.0.1.1 and on, the second ports 127.1.1.1 and on.
     fn assign_addresses(&mut self) {
         let mut rails: Vec<_> = (0..=u8::MAX).map(loopback_addresses).collect();
-        for adapters in &self.adapters {
-            let mut rail = 0;
-            for adapter in adapters {
-                for port in &mut self.topology.devices[adapter.0 as usize].ports {
-                    if let Some(unused) = rails.get_mut(rail).filter(|_| port.addresses.is_empty())
-                    {
-                        let free = unused.find(|held| !self.addresses.contains_key(&held.address));
-                        port.addresses = free.into_iter().collect();
-                    }
-                    let kind = if port.ethernet.is_some() { "eth" } else { "ib" };
-                    let nameless =
-                        port.addresses.iter_mut().filter(|held| held.interface.is_empty());
-                    nameless.for_each(|held| held.interface = format!("{kind}{rail}"));
-                    rail += 1;
+        for host in 0..self.adapters.len() {
+            for (rail, id) in self.rails_of(host).into_iter().enumerate() {
+                let port = &mut self.topology.devices[id.device.0 as usize].ports
+                    [usize::from(id.number) - 1];
+                if let Some(unused) = rails.get_mut(rail).filter(|_| port.addresses.is_empty()) {
+                    let free = unused.find(|held| !self.addresses.contains_key(&held.address));
+                    port.addresses = free.into_iter().collect();
                 }
+                let kind = if port.ethernet.is_some() { "eth" } else { "ib" };
+                let nameless = port.addresses.iter_mut().filter(|held| held.interface.is_empty());
+                nameless.for_each(|held| held.interface = format!("{kind}{rail}"));
             }
         }
+    }
+
+    /// A host's ports, starting at the first that has a link, since the host's name leads there.
+    fn rails_of(&mut self, host: usize) -> Vec<PortId> {
+        let mut ports: Vec<_> =
+            self.adapters[host].iter().flat_map(|&it| self.external_ports(it)).collect();
+        let first = ports
+            .iter()
+            .position(|&id| self.port(id).peer.is_some() || self.port(id).ethernet.is_some());
+        ports.rotate_left(first.unwrap_or(0));
+        ports
     }
 
     /// Keeps each LID that was asked for if it is free and aligned. Adapters come first.

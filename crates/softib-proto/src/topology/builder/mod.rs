@@ -141,6 +141,12 @@ impl Builder {
         let siblings = self.adapters_of(host);
         let name = name.map_or_else(|| format!("softib{}", siblings.len()), str::to_owned);
         check_name(&name)?;
+        // libibumad cuts longer names, and in `a/7` a number is a port.
+        if name.len() > 19 || name.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Err(format!(
+                "{name:?} cannot be a device's name: use up to 19 characters, not all digits"
+            ));
+        }
         if siblings.iter().any(|id| self.topology.devices[id.0 as usize].identity.name == name) {
             return Err(format!("this node has two devices called {name:?}"));
         }

@@ -3,7 +3,7 @@
 use softib_wire::{Guid, Lid};
 
 use crate::topology::builder::Cause;
-use crate::topology::{Error, Identity, Rate, Speed};
+use crate::topology::{Error, Identity, Rate};
 
 /// What `ibnetdiscover -g` puts between records, and the warnings of a run whose stderr was saved too.
 const ASIDES: [&str; 6] = ["#", "Chassis ", "Non-Chassis Nodes", "Hostname:", "ibwarn:", "src/"];
@@ -114,26 +114,14 @@ fn cable(line: usize, mut text: &str) -> Result<Cable<'_>, Cause> {
     })
 }
 
-/// Applies one of ibsim's `w=` (lanes), `s=` (speed) and `e=` (extended speed).
+/// Applies one of ibsim's `w=` (widths), `s=` (speeds) and `e=` (extended speeds). Each is a mask of PortInfo's.
 fn link_option(option: &str, rate: Rate) -> Result<Rate, Cause> {
-    let speed = |speed| Ok(Rate { speed, ..rate });
-    match option {
-        "s=1" => speed(Speed::Sdr),
-        "s=2" => speed(Speed::Ddr),
-        "s=4" => speed(Speed::Qdr),
-        "e=0" => Ok(rate),
-        "e=1" => speed(Speed::Fdr),
-        "e=2" => speed(Speed::Edr),
-        "e=4" => speed(Speed::Hdr),
-        _ => {
-            let widened = option
-                .strip_prefix("w=")
-                .and_then(|lanes| format!("{lanes}xSDR").parse::<Rate>().ok());
-            let lanes = widened
-                .ok_or_else(|| format!("{option:?} is not an option of a link, such as w=4"))?
-                .lanes;
-            Ok(Rate { lanes, ..rate })
-        }
+    match option.split_once('=').and_then(|(key, mask)| Some((key, mask.parse().ok()?))) {
+        Some(("s" | "e", 0)) => Ok(rate),
+        Some(("w", mask @ 1..32)) => Ok(Rate { lanes: Rate::best(mask, 0, 0).lanes, ..rate }),
+        Some(("s", mask @ ..8)) => Ok(Rate { speed: Rate::best(0, mask, 0).speed, ..rate }),
+        Some(("e", mask @ ..16)) => Ok(Rate { speed: Rate::best(0, 0, mask).speed, ..rate }),
+        _ => Err(format!("{option:?} is not an option of a link, such as w=2")),
     }
 }
 

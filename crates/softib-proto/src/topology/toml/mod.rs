@@ -186,14 +186,17 @@ impl<'a> Loader<'a> {
             )?;
         }
         self.uplinks.extend(keys.switch.map(|switch| (port, switch)));
+        let moving_gids = keys.moving_gids.filter(|key| *key.get_ref());
         let implied = keys
             .network
             .map(|_| schema::LinkLayer::Roce)
             .or(keys.switch.map(|_| schema::LinkLayer::InfiniBand));
         if keys.link_layer.or(implied).or(self.file.link_layer) != Some(schema::LinkLayer::Roce) {
-            return match keys.network.or(keys.gids.first()) {
-                Some(key) => refuse(key, "only a RoCE port has a network or a list of GIDs"),
-                None => Ok(()),
+            const CAUSE: &str = "only a RoCE port has a network, a list of GIDs or moving GIDs";
+            return match (keys.network.or(keys.gids.first()), moving_gids) {
+                (Some(key), _) => refuse(key, CAUSE),
+                (_, Some(key)) => refuse(key, CAUSE),
+                (None, None) => Ok(()),
             };
         }
         let network = match keys.network {
@@ -214,7 +217,8 @@ impl<'a> Loader<'a> {
             }
         };
         let gids = gid_table(keys.gids, &self.builder.port(port).addresses)?;
-        self.builder.set_ethernet(port, Ethernet { network, gids, moving_gids: keys.moving_gids });
+        self.builder
+            .set_ethernet(port, Ethernet { network, gids, moving_gids: moving_gids.is_some() });
         Ok(())
     }
 

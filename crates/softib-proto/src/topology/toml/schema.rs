@@ -80,7 +80,7 @@ macro_rules! with_port_keys {
             #[serde(default)]
             gids: Vec<Text>,
             #[serde(default)]
-            moving_gids: bool,
+            moving_gids: Option<Spanned<bool>>,
             link_layer: Option<LinkLayer>,
             mtu: Option<Spanned<u32>>,
             rate: Option<Text>,
@@ -93,7 +93,7 @@ macro_rules! with_port_keys {
                     network: self.network.as_ref(),
                     addresses: &self.addresses,
                     gids: &self.gids,
-                    moving_gids: self.moving_gids,
+                    moving_gids: self.moving_gids.as_ref(),
                     link_layer: self.link_layer,
                     mtu: self.mtu.as_ref(),
                     rate: self.rate.as_ref(),
@@ -131,7 +131,7 @@ pub struct PortKeys<'a> {
     pub network: Option<&'a Text>,
     pub addresses: &'a [Text],
     pub gids: &'a [Text],
-    pub moving_gids: bool,
+    pub moving_gids: Option<&'a Spanned<bool>>,
     pub link_layer: Option<LinkLayer>,
     pub mtu: Option<&'a Spanned<u32>>,
     pub rate: Option<&'a Text>,
