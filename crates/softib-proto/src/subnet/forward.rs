@@ -102,7 +102,11 @@ impl Network {
     }
 
     fn unrouted(&self, from: PortId, dlid: Lid) -> Loss {
-        match self.port_by_lid(dlid) {
+        // Separate subnets may use the same LID, and the index has only one of its owners.
+        let is_near = |port: &PortId| self[*port].island == self[from].island;
+        let near = || self.all_ports().filter(is_near).find(|&port| self[port].has_lid(dlid));
+        let indexed = self.port_by_lid(dlid);
+        match indexed.map(|owner| if is_near(&owner) { owner } else { near().unwrap_or(owner) }) {
             None => Loss::UnknownLid,
             Some(owner) if self[owner].island != self[from].island => {
                 Loss::Apart { owner: self.port_name(owner) }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use softib_wire::{Gid, Lid};
+use softib_wire::Gid;
 
 use super::{Counters, Event, Neighbor, Subnet};
 use crate::device::{Device, DeviceId, Node, NodeId, Port, PortId};
@@ -125,10 +125,6 @@ impl Subnet {
 
     pub fn port_by_gid(&self, gid: Gid) -> Option<PortId> {
         self.network.port_by_gid(gid)
-    }
-
-    pub fn port_by_lid(&self, lid: Lid) -> Option<PortId> {
-        self.network.port_by_lid(lid)
     }
 
     /// Chooses the port, and the source address unless one is given, by which `node` reaches `destination`.

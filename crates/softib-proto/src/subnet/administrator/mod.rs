@@ -1,5 +1,6 @@
 //! The built-in subnet administrator, which answers queries about the subnet (IBTA 15).
 
+mod groups;
 mod paths;
 mod records;
 mod table;
@@ -102,14 +103,7 @@ impl Administrator<'_> {
         match attribute {
             PathRecord::ID => self.paths(request.header().method, table),
             McMemberRecord::ID => {
-                // Only a requester that gives the manager's key, or names a port, learns of members.
-                let is_trusted = request.get::<sa::Header>(sa::HEADER_OFFSET).sm_key != 0;
-                let each_member = is_trusted || table.selects::<McMemberRecord>("port_gid");
-                table.extend_matching(self.manager.member_records(
-                    self.network,
-                    island,
-                    each_member,
-                ))
+                self.groups(request.get::<sa::Header>(sa::HEADER_OFFSET).sm_key != 0, table)
             }
             ServiceRecord::ID => {
                 table.ignore(!ServiceRecord::mask(&[

@@ -5,7 +5,7 @@ use softib_wire::mad::{Layout, Method, Status};
 use softib_wire::{Gid, Lid};
 
 use super::Administrator;
-use super::table::Table;
+use super::table::{Table, meets};
 use crate::device::PortId;
 use crate::topology::rate_of_code;
 use crate::umad::MAX_MESSAGE_LEN;
@@ -17,7 +17,8 @@ impl Administrator<'_> {
             .ends(query.given("sgid", query.wanted.sgid), query.given("slid", query.wanted.slid))?;
         let destinations = self
             .ends(query.given("dgid", query.wanted.dgid), query.given("dlid", query.wanted.dlid))?;
-        if sources.len() * destinations.len() > MAX_MESSAGE_LEN / PathRecord::LEN {
+        let lids: usize = destinations.iter().map(|&to| self.network[to].lids().count()).sum();
+        if sources.len() * lids > MAX_MESSAGE_LEN / PathRecord::LEN {
             return Err(sa::NO_RESOURCES);
         }
         let (pkey, dlid) =
@@ -115,11 +116,6 @@ impl Query {
 
 /// The first code whose value meets the selector and the value of `limit`.
 fn best(choices: impl IntoIterator<Item = (u8, u32)>, limit: Option<(u8, u32)>) -> Option<u8> {
-    let meets = |value: u32| match limit {
-        Some((selector::GREATER, limit)) => value > limit,
-        Some((selector::LESS, limit)) => value < limit,
-        Some((selector::EXACTLY, limit)) => value == limit,
-        _ => true,
-    };
-    choices.into_iter().find(|&(_, value)| meets(value)).map(|(code, _)| code)
+    let is_met = |value| limit.is_none_or(|(selector, limit)| meets(value, selector, limit));
+    choices.into_iter().find(|&(_, value)| is_met(value)).map(|(code, _)| code)
 }

@@ -18,7 +18,7 @@ use crate::subnet::agent::{ARBITRATION_BLOCKS, positions};
 const MATCH_SET_CAPABILITIES: u32 = 1 << 31;
 
 impl Administrator<'_> {
-    /// The ports that a sweep would find: all of a switch's, and those of an adapter that are up.
+    /// The subnet's ports, even beyond a split: all of a switch's, and those of an adapter that are up.
     pub(super) fn ports(&self) -> impl Iterator<Item = PortId> {
         let network = &*self.network;
         let is_found = |&port: &PortId| {
@@ -98,6 +98,7 @@ impl Administrator<'_> {
         modifier: u32,
         table: &mut Table<'_>,
     ) -> Result<(), Status> {
+        table.ignore(PortInfoRecord::mask(&["options"]));
         let mut needed = 0;
         if modifier & MATCH_SET_CAPABILITIES != 0
             && table.selects::<PortInfoRecord>("capability_mask")

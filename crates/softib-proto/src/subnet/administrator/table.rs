@@ -86,3 +86,13 @@ impl<'a> Table<'a> {
         (self.records, self.stride)
     }
 }
+
+/// Whether `value` stands to `limit` as the selector asks.
+pub fn meets(value: u32, selector: u8, limit: u32) -> bool {
+    match selector {
+        sa::selector::GREATER => value > limit,
+        sa::selector::LESS => value < limit,
+        sa::selector::EXACTLY => value == limit,
+        _ => true,
+    }
+}

@@ -104,7 +104,7 @@ impl BuiltIn {
         let state = group.join_states.entry(port).or_default();
         *state |= request.join_state;
         let state = *state;
-        routing::route_multicast(network, group);
+        routing::route_multicast(network, island, group);
         Ok(group.record_of(network, port, state))
     }
 
@@ -157,7 +157,7 @@ impl BuiltIn {
             group.join_states.get_mut(&port).filter(|state| **state & request.join_state != 0);
         *state.ok_or(Refusal::NotMember)? &= !request.join_state;
         group.join_states.retain(|_, state| *state != 0);
-        routing::route_multicast(network, group);
+        routing::route_multicast(network, key.0, group);
         let record = group.record_of(network, port, request.join_state);
         if group.join_states.is_empty() && !group.is_permanent {
             self.groups.remove(&key);

@@ -108,6 +108,8 @@ impl BuiltIn {
             }
         }
         routing::route_unicast(network);
-        self.groups.values().for_each(|group| routing::route_multicast(network, group));
+        for (&(island, _), group) in &self.groups {
+            routing::route_multicast(network, island, group);
+        }
     }
 }

@@ -95,10 +95,13 @@ pub(super) fn route_unicast(network: &mut Network) {
 }
 
 /// Routes a group along a tree that joins its members' switches. Only receivers get a last hop.
-pub(super) fn route_multicast(network: &mut Network, group: &Group) {
+pub(super) fn route_multicast(network: &mut Network, island: PortId, group: &Group) {
     let mlid = group.record.mlid;
     for device in network.devices() {
-        if let Some(switch) = &mut network[device].switch {
+        // Another subnet may use the same LID.
+        if network.ports(device).next().is_some_and(|port| network[port].island == island)
+            && let Some(switch) = &mut network[device].switch
+        {
             switch.multicast.remove(&mlid);
         }
     }

@@ -107,3 +107,49 @@ fn a_service_is_listed_until_its_lease_ends() {
     bench.wait(Duration::from_secs(5));
     assert_eq!(ask(&mut bench, Method::GET_TABLE, &["service_id"], service), Ok(Vec::new()));
 }
+
+#[test]
+fn a_query_for_groups_honours_its_selectors_and_ignores_membership_of_the_partition() {
+    let mut bench = Bench::new(TREE, Manager::BuiltIn);
+    let mut found = |mtu_selector, rate_selector| {
+        let wanted = McMemberRecord {
+            mtu_selector,
+            mtu: 3,
+            rate_selector,
+            rate: 2,
+            pkey: PKey(0x7fff),
+            ..Default::default()
+        };
+        let fields = ["mtu_selector", "mtu", "rate_selector", "rate", "pkey"];
+        ask(&mut bench, Method::GET_TABLE, &fields, wanted).unwrap().len()
+    };
+    assert_eq!(found(selector::GREATER, selector::GREATER), 1);
+    assert_eq!(found(selector::LESS, selector::GREATER), 0);
+    assert_eq!(found(selector::GREATER, selector::EXACTLY), 0);
+}
+
+#[test]
+fn a_join_on_one_rail_leaves_the_routes_of_the_same_group_on_another() {
+    let rails = "version = 1\nswitch = [{ name = 'r0' }, { name = 'r1' }]\n\
+        node = [{ name = 'a', switch = 'r0' }, { name = 'b', switch = 'r1' }]";
+    let mut bench = Bench::new(rails, Manager::BuiltIn);
+    let rails = [("a", "r0"), ("b", "r1")];
+    for (node, switch) in rails {
+        let everything = request(Method::GET_TABLE, &[], McMemberRecord::default());
+        let group: McMemberRecord =
+            records(&bench.ask(node, bench.lid(switch), everything).unwrap())[0];
+        let port_gid = bench.subnet.port(bench.port(node)).gids[0];
+        let wanted = McMemberRecord { port_gid, join_state: 1, ..group };
+        bench
+            .ask(
+                node,
+                bench.lid(switch),
+                request(Method::SET, &["mgid", "port_gid", "join_state"], wanted),
+            )
+            .unwrap();
+    }
+    for (_, switch) in rails {
+        let tables = bench.subnet.network[bench.port(switch).device].switch.as_ref().unwrap();
+        assert_eq!(tables.multicast.len(), 1, "{switch}");
+    }
+}
