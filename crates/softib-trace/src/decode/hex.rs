@@ -17,10 +17,25 @@ pub enum HexError {
 
 /// Reads plain digits, C arrays, and the dumps of xxd, hexdump -C, tcpdump -xx and Wireshark.
 pub fn parse_hex(text: &str) -> Result<Vec<u8>, HexError> {
+    let text = &elements_of_array(text).unwrap_or_else(|| text.to_owned());
     let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
     let lines: Vec<_> = lines.filter(|(line, _)| !line.trim().is_empty()).collect();
     let bytes = if has_offsets(&lines) { parse_dump(&lines)? } else { parse_plain(&lines)? };
     if bytes.is_empty() { Err(HexError::Empty) } else { Ok(bytes) }
+}
+
+/// What a C array's declaration has between its braces, without comments. Lines keep their numbers.
+fn elements_of_array(text: &str) -> Option<String> {
+    let (declaration, mut rest) =
+        text.split_once('{').filter(|(it, _)| it.trim_end().ends_with("] ="))?;
+    let line_ends = |skipped: &str| "\n".repeat(skipped.matches('\n').count());
+    let mut elements = line_ends(declaration);
+    while let Some((code, after)) = rest.split_once("/*").filter(|(code, _)| !code.contains('}')) {
+        let comment;
+        (comment, rest) = after.split_once("*/")?;
+        elements.extend([code, " ", &line_ends(comment)]);
+    }
+    Some(elements + rest.split('}').next()?)
 }
 
 fn digits_of(word: &str) -> &str {
@@ -101,6 +116,7 @@ mod tests {
             "0000 6162\n6364 0aff",
             "00:00:61:62:63:64:0a:ff",
             "{ 0x0, 0x00, 0x61, 0x62, 0x63, 0x64, 0xa, 0xff };",
+            "unsigned char a[] = {\n  0x00, 0x00, 0x61, 0x62, /* ..}b */\n  0x63, 0x64, 0x0a, 0xff\n};\nunsigned int a_len = 8;",
             r#""\x00\x00\x61\x62\x63\x64\x0a\xff""#,
             "00000000: 0000  ..\n00000002: 6162  ab\n00000004: 6364  cd\n00000006: 0aff  ..",
             "\t0x0000:  0000 6162 6364\n\t0x0006:  0aff",

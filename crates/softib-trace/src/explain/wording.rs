@@ -263,6 +263,16 @@ fn of_request(request: Request) -> String {
 fn of_resend(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, &'static str)> {
     let again = times(trouble.count);
     Some(match &trouble.cause {
+        Cause::ReadRetry { psn } | Cause::Retransmission { psn, .. }
+            if trouble.time_lost.is_zero() =>
+        {
+            (
+                format!(
+                    "Requests from {us} to {peer} came again {again}, first from PSN {psn}, with no wait: they were probably duplicated on the way."
+                ),
+                "Look for a loop or a mirrored port on the path, or for a capture that sees each packet twice.",
+            )
+        }
         Cause::ReadRetry { psn } => (
             format!(
                 "A READ response from {peer} was lost: {us} retried the READ {again}, first from PSN {psn}."
