@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
 use std::{fs, io};
 
 use crate::signal::{change_mask, set_of};
@@ -74,8 +75,32 @@ pub unsafe fn holding<T, R>(value: T, wait: impl FnOnce(&T) -> R + Copy) -> R {
     }
 }
 
+/// Starts a thread that ends the process, as the return of its last thread would, once the program has none left.
+pub fn exit_after_last_thread() -> io::Result<()> {
+    const CHECK_EVERY: Duration = Duration::from_millis(20);
+    let mut mask = change_mask(libc::SIG_BLOCK, &set_of(Some(&[])));
+    let watch = move || {
+        while !only_deaf_ones_are_left() {
+            std::thread::sleep(CHECK_EVERY);
+        }
+        // Exit handlers get the caller's mask, but not the signals that every thread had kept waiting.
+        let mut pending = set_of(Some(&[]));
+        // SAFETY: both are signal sets.
+        unsafe {
+            libc::sigpending(&mut pending);
+            for signal in (1..=libc::SIGRTMAX()).filter(|&it| libc::sigismember(&pending, it) == 1)
+            {
+                libc::sigaddset(&mut mask, signal);
+            }
+        }
+        change_mask(libc::SIG_SETMASK, &mask);
+        std::process::exit(0)
+    };
+    spawn_deaf("softib-last", watch).map(drop)
+}
+
 /// Whether the main thread has ended, and all that are left come from [`spawn_deaf`].
-pub fn only_deaf_ones_are_left() -> bool {
+fn only_deaf_ones_are_left() -> bool {
     let before = DEAF.load(SeqCst);
     // The link count needs no descriptor, which would take a number that a live program may count on.
     fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() <= before + 3)
@@ -95,10 +120,4 @@ fn orphaned_threads() -> Option<u64> {
 /// Due in a forked child, which has none of them.
 pub fn forget_deaf_ones() {
     DEAF.store(0, SeqCst);
-}
-
-/// Ends the process as the return of its last thread does, with exit handlers that signals can reach.
-pub fn exit_as_last() -> ! {
-    change_mask(libc::SIG_SETMASK, &set_of(Some(&[])));
-    std::process::exit(0)
 }

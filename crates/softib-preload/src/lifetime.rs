@@ -6,17 +6,14 @@ use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use softib_os::thread::{exit_as_last, forget_deaf_ones, only_deaf_ones_are_left, spawn_deaf};
+use softib_os::thread::{exit_after_last_thread, forget_deaf_ones};
 
 use crate::guard::contained;
 
 const MAIN_HAS_ENDED: u8 = 1;
 const HAS_ADAPTER: u8 = 2;
 static FACTS: AtomicU8 = AtomicU8::new(0);
-
-const CHECK_EVERY: Duration = Duration::from_millis(20);
 
 /// Takes the calling thread as the main one.
 pub fn watch_main_thread() {
@@ -45,11 +42,6 @@ pub fn note_adapter() {
 
 fn note(fact: u8) {
     if FACTS.fetch_or(fact, Relaxed) == (MAIN_HAS_ENDED | HAS_ADAPTER) - fact {
-        let _ = spawn_deaf("softib-last", || {
-            while !only_deaf_ones_are_left() {
-                std::thread::sleep(CHECK_EVERY);
-            }
-            exit_as_last();
-        });
+        let _ = exit_after_last_thread();
     }
 }

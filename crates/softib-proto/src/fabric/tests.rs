@@ -178,8 +178,10 @@ fn healing_delivers_what_a_delay_holds_and_holds_up_nothing_more() {
 fn a_delayed_management_datagram_holds_up_no_data() {
     let (mut fabric, [a, b, _]) = three_ends(Options::default());
     give(&mut fabric, "delay mad by=100s");
+    give(&mut fabric, "delay any by=1s");
     send(&mut fabric, &a, b.gid, Qpn::GSI);
     send(&mut fabric, &a, b.gid, b.qpn);
+    fabric.handle_timeout(NOW + Duration::from_secs(1));
     assert_eq!(recipients(&mut fabric), [b.client]);
 }
 

@@ -81,7 +81,7 @@ impl Injector {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().map(|in_force| &in_force.rule)
+        self.rules.iter().filter(|in_force| !in_force.is_spent()).map(|in_force| &in_force.rule)
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {
@@ -97,7 +97,7 @@ impl Injector {
     pub fn judge(&mut self, now: Instant, journey: Journey<'_>, frame: &Frame) -> Verdict {
         let mut verdict = Verdict { copies: 1, corrupt: false, arrives: now };
         let (mut delayed, mut overtaken) = (Duration::ZERO, Duration::ZERO);
-        let mut holds_data = false;
+        let mut delayed_as_data = Duration::ZERO;
         for in_force in &mut self.rules {
             let Some(effect) = in_force.effect_on(journey, frame, &mut self.rng) else { continue };
             let (rule, packet) = (in_force.rule.text.clone(), frame.into());
@@ -117,7 +117,7 @@ impl Injector {
                 Effect::Delay(delay) => {
                     let by = delay.sample(&mut self.rng);
                     delayed += by;
-                    holds_data |= in_force.names_data();
+                    delayed_as_data += if in_force.names_data() { by } else { Duration::ZERO };
                     Event::Delayed { rule, packet, by }
                 }
                 Effect::Reorder(longest) => {
@@ -133,11 +133,11 @@ impl Injector {
         let stream = |is_data| Stream { from: journey.from, to: journey.to, is_data };
         let ahead = self.last_arrivals.get(&stream(!is_mad(frame))).copied();
         let in_order = ahead.unwrap_or(now).max(now + delayed);
-        if !delayed.is_zero() {
-            // Data that no rule names takes the direct path, and must fare the same when a capture brings it here.
-            for is_data in [false, holds_data] {
+        // Data that no rule names takes the direct path, and must fare the same when a capture brings it here.
+        for (is_data, delay) in [(false, delayed), (true, delayed_as_data)] {
+            if !delay.is_zero() {
                 let last = self.last_arrivals.entry(stream(is_data)).or_default();
-                *last = in_order.max(*last);
+                *last = (now + delay).max(*last);
             }
         }
         verdict.arrives = in_order + overtaken;
@@ -162,18 +162,14 @@ impl Injector {
 
     /// Forgets the rules that have used up their count, and says whether there were any.
     ///
-    /// A delay stays until its data has arrived, or what follows would overtake that on the direct path.
+    /// A delay stays while any data is held, or what follows would overtake that on the direct path.
     pub fn retire_spent(&mut self, now: Instant) -> bool {
         let before = self.rules.len();
         let is_data_held = || self.last_arrivals.iter().any(|(it, &last)| it.is_data && last > now);
-        self.rules.retain(|in_force| match in_force.rule.action {
-            Action::Packets { effect: Effect::Delay(_), trigger, .. } => {
-                trigger.count != Some(in_force.hit) || in_force.names_data() && is_data_held()
-            }
-            Action::Packets { trigger, .. } | Action::Fail { trigger, .. } => {
-                trigger.count != Some(in_force.hit)
-            }
-            _ => true,
+        self.rules.retain(|in_force| {
+            let delays =
+                matches!(in_force.rule.action, Action::Packets { effect: Effect::Delay(_), .. });
+            !in_force.is_spent() || delays && in_force.names_data() && is_data_held()
         });
         self.rules.len() != before
     }
@@ -222,6 +218,10 @@ impl InForce {
                 .all(|place| passed().any(|port| self.covers(Some(place), Some(port))));
         (is_in_scope && Traffic::matches(&traffic, frame) && self.fires(trigger, rng))
             .then_some(effect)
+    }
+
+    fn is_spent(&self) -> bool {
+        matches!(self.rule.action, Action::Packets { trigger, .. } | Action::Fail { trigger, .. } if trigger.count == Some(self.hit))
     }
 
     fn names_data(&self) -> bool {

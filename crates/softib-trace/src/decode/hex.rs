@@ -17,14 +17,20 @@ pub enum HexError {
 
 /// Reads plain digits, C arrays, and the dumps of xxd, hexdump -C, tcpdump -xx and Wireshark.
 pub fn parse_hex(text: &str) -> Result<Vec<u8>, HexError> {
-    let text = &elements_of_array(text).unwrap_or_else(|| text.to_owned());
-    let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
-    let lines: Vec<_> = lines.filter(|(line, _)| !line.trim().is_empty()).collect();
-    let bytes = if has_offsets(&lines) { parse_dump(&lines)? } else { parse_plain(&lines)? };
+    let text = text.trim_start_matches('\u{feff}');
+    let bytes = match (numbered_lines(text), elements_of_array(text)) {
+        (lines, _) if has_offsets(&lines) => parse_dump(&lines)?,
+        (_, Some(elements)) => parse_plain(&numbered_lines(&elements))?,
+        (lines, None) => parse_plain(&lines)?,
+    };
     if bytes.is_empty() { Err(HexError::Empty) } else { Ok(bytes) }
 }
 
-/// What a C array's declaration has between its braces, without comments. Lines keep their numbers.
+fn numbered_lines(text: &str) -> Vec<(&str, usize)> {
+    text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).collect()
+}
+
+/// What a lone C array's declaration has between its braces, without comments. Lines keep their numbers.
 fn elements_of_array(text: &str) -> Option<String> {
     let (declaration, mut rest) =
         text.split_once('{').filter(|(it, _)| it.trim_end().ends_with("] ="))?;
@@ -35,7 +41,8 @@ fn elements_of_array(text: &str) -> Option<String> {
         (comment, rest) = after.split_once("*/")?;
         elements.extend([code, " ", &line_ends(comment)]);
     }
-    Some(elements + rest.split('}').next()?)
+    let (code, after) = rest.split_once('}')?;
+    (!after.contains('{')).then(|| elements + code)
 }
 
 fn digits_of(word: &str) -> &str {
@@ -119,6 +126,7 @@ mod tests {
             "unsigned char a[] = {\n  0x00, 0x00, 0x61, 0x62, /* ..}b */\n  0x63, 0x64, 0x0a, 0xff\n};\nunsigned int a_len = 8;",
             r#""\x00\x00\x61\x62\x63\x64\x0a\xff""#,
             "00000000: 0000  ..\n00000002: 6162  ab\n00000004: 6364  cd\n00000006: 0aff  ..",
+            "0000: 0000 6162  a[] = {1}\n0004: 6364 0aff  ....",
             "\t0x0000:  0000 6162 6364\n\t0x0006:  0aff",
             "0000   00 00 61 62 63   ..abc\n0005   64 0a ff         d..",
             "00000000  00  |.|\n*\n00000002  61  |a|\n00000003  62\n00000004  63\n00000005  64\n00000006  0a\n00000007  ff\n00000008",
@@ -135,6 +143,10 @@ mod tests {
         assert_eq!(
             error("0000: 01\n0010: 02"),
             "line 2 starts at offset 0x10, but 0x1 bytes come before it"
+        );
+        assert_eq!(
+            error("char a[] = {1};\nchar b[] = {2};"),
+            "\"char\" on line 1 is not hexadecimal"
         );
         assert_eq!(error(" "), "there are no hexadecimal digits");
     }

@@ -43,8 +43,15 @@ pub(super) fn describe(trouble: &Trouble, connection: Option<&Connection>) -> Wo
         .unwrap_or_else(|| of_damage(trouble));
     if trouble.resent_packets > 0 {
         let resent = counted(trouble.resent_packets, "packet");
-        message +=
-            &format!(" Retransmitted: {resent}, after waiting {}.", duration(trouble.time_lost));
+        let is_unprompted =
+            matches!(trouble.cause, Cause::ReadRetry { .. } | Cause::Retransmission { .. });
+        message += &if is_unprompted && trouble.time_lost.is_zero() {
+            format!(
+                " But {resent} came again with no wait, which mere duplication on the way would also explain."
+            )
+        } else {
+            format!(" Retransmitted: {resent}, after waiting {}.", duration(trouble.time_lost))
+        };
     }
     Words { message, advice: advice.into() }
 }
@@ -263,16 +270,6 @@ fn of_request(request: Request) -> String {
 fn of_resend(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, &'static str)> {
     let again = times(trouble.count);
     Some(match &trouble.cause {
-        Cause::ReadRetry { psn } | Cause::Retransmission { psn, .. }
-            if trouble.time_lost.is_zero() =>
-        {
-            (
-                format!(
-                    "Requests from {us} to {peer} came again {again}, first from PSN {psn}, with no wait: they were probably duplicated on the way."
-                ),
-                "Look for a loop or a mirrored port on the path, or for a capture that sees each packet twice.",
-            )
-        }
         Cause::ReadRetry { psn } => (
             format!(
                 "A READ response from {peer} was lost: {us} retried the READ {again}, first from PSN {psn}."

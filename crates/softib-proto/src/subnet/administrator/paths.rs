@@ -10,6 +10,9 @@ use crate::device::PortId;
 use crate::topology::rate_of_code;
 use crate::umad::MAX_MESSAGE_LEN;
 
+/// A query that matches nothing fills no answer, and must not hold up the fabric either.
+const MOST_PATHS_TRIED: usize = 1 << 21;
+
 impl Administrator<'_> {
     pub(super) fn paths(&self, method: Method, table: &mut Table<'_>) -> Result<(), Status> {
         let query = Query::new(table);
@@ -18,7 +21,9 @@ impl Administrator<'_> {
         let destinations = self
             .ends(query.given("dgid", query.wanted.dgid), query.given("dlid", query.wanted.dlid))?;
         let lids: usize = destinations.iter().map(|&to| self.network[to].lids().count()).sum();
-        if sources.len() * lids > MAX_MESSAGE_LEN / PathRecord::LEN {
+        if sources.len() * destinations.len() > MAX_MESSAGE_LEN / PathRecord::LEN
+            || sources.len() * lids > MOST_PATHS_TRIED
+        {
             return Err(sa::NO_RESOURCES);
         }
         let (pkey, dlid) =

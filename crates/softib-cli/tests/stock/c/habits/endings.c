@@ -32,6 +32,10 @@ static void *outlive(void *main_thread)
 	pthread_setname_np(pthread_self(), "softib");
 	for (int round = 0; round < 2000; round++)
 		echo(&loop, 'o');
+	sigset_t unwanted;
+	sigemptyset(&unwanted);
+	sigaddset(&unwanted, SIGUSR1);
+	CHECK(pthread_sigmask(SIG_BLOCK, &unwanted, NULL) == 0 && kill(getpid(), SIGUSR1) == 0);
 	has_worked = true;
 	return NULL;
 }
