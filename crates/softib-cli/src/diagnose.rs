@@ -49,8 +49,8 @@ impl Diagnoser {
 
     pub fn report_to(&mut self, path: Option<&Path>) -> Result<()> {
         let Some(path) = path else { return Ok(()) };
-        let file =
-            File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+        let file = output_file::create(path)
+            .with_context(|| format!("cannot create {}", path.display()))?;
         self.report = Some(Report { path: path.to_owned(), file: Ok(file) });
         Ok(())
     }

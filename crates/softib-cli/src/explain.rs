@@ -1,6 +1,5 @@
 //! `softib explain`: rebuilds a capture's connections and says what went wrong.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -36,7 +35,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let report = analysis.finish(capture.stopped());
     if let Some(path) = &args.html {
         let name = capture.name.rsplit('/').next().unwrap_or_default();
-        fs::write(path, report.html(name).to_string())
+        output_file::create(path)
+            .and_then(|mut file| file.write_all(report.html(name).to_string().as_bytes()))
             .with_context(|| format!("cannot write {}", printable(&path.to_string_lossy())))?;
     }
     print(&report, args.json).context("cannot write the report")?;

@@ -1,6 +1,7 @@
 //! The files that options tell softib to write.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
@@ -12,6 +13,19 @@ pub fn parser() -> impl TypedValueParser<Value = PathBuf> {
         Some("-") => Err("standard output has other uses here; name a file or a pipe"),
         _ => Ok(path),
     })
+}
+
+/// Creates or empties a file, unless another run is still writing it. It is ours until it is closed.
+pub fn create(path: &Path) -> io::Result<File> {
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    if file.metadata()?.is_file() {
+        // Any other error means a file system without locks, which is no reason to refuse.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(io::Error::other("it is locked, as by another run that still writes it"));
+        }
+        file.set_len(0)?;
+    }
+    Ok(file)
 }
 
 /// Waits until each named pipe among `paths` has a reader. While the result lives, opening them does not wait.

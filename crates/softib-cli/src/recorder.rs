@@ -34,7 +34,7 @@ impl CaptureArgs {
     pub fn start(&self, epoch: SystemTime) -> Result<Recorder> {
         let Some(path) = &self.capture else { return Ok(Recorder::Off) };
         let name = printable(&path.to_string_lossy()).to_string();
-        let writer = File::create(path).and_then(|file| {
+        let writer = output_file::create(path).and_then(|file| {
             Writer::new(
                 file,
                 epoch.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
@@ -76,7 +76,8 @@ impl Recorder {
 
     pub fn finish(&mut self) -> Result<()> {
         self.flush();
-        match self {
+        // Closes the file now, so that it is free by the time `softib down` returns.
+        match std::mem::take(self) {
             Self::Failed { name } => bail!("the capture {name} is incomplete"),
             _ => Ok(()),
         }

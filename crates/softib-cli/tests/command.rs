@@ -309,6 +309,26 @@ fn a_run_that_cannot_start_leaves_files_as_they_were() {
 }
 
 #[test]
+fn a_file_that_a_fabric_still_writes_is_not_overwritten() {
+    let (place, file) = (Place::new(), tempfile::NamedTempFile::new().unwrap());
+    let path = file.path().to_str().unwrap();
+    let other = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/linux/uc.pcap");
+    assert!(place.output(&["up", "lab", "--capture", path]).status.success());
+    let refusals = [
+        (place.output(&["run", "--fabric", "lab", "--report", path, "true"]), 125),
+        (place.output(&["run", "--capture", path, "true"]), 125),
+        (place.output(&["explain", other, "--html", path]), 1),
+    ];
+    assert!(place.output(&["down", "lab"]).status.success());
+    for (output, status) in &refusals {
+        assert_refused(output, *status, "another run that still writes it");
+    }
+    assert!(place.output(&["decode", path]).status.success());
+    assert!(place.output(&["run", "--report", path, "true"]).status.success());
+    assert_eq!(fs::read_to_string(path).unwrap(), "");
+}
+
+#[test]
 fn a_reader_that_goes_away_is_no_error() {
     let place = Place::new();
     let capture = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/linux/uc.pcap");
