@@ -166,6 +166,7 @@ impl SendQueue {
                 Err(Refusal::rule("a read or an atomic cannot be inline"))
             }
             (Data::Inline(pieces), _) => {
+                Refusal::at_most("num_sge", pieces.len() as u64, max_send_sge)?;
                 let length: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
                 Refusal::at_most("the inline data's length", length, max_inline_data)
             }

@@ -62,6 +62,7 @@ fn a_send_that_its_queue_pair_cannot_do_is_refused() {
         (Work::Read { from: pair.b.at(0) }, Data::Registered(&sges[..1])),
         (SEND, Data::Registered(&sges)),
         (SEND, Data::Inline(&[&[0; 101]])),
+        (SEND, Data::Inline(&[&[0][..]; 5])),
     ] {
         assert_eq!(pair.a.try_post(1, work, data, SendFlags::empty()), Err(Errno::EINVAL));
     }
