@@ -5,11 +5,11 @@ use core::fmt;
 const MASK_24: u32 = 0x00ff_ffff;
 
 macro_rules! number {
-    ($(#[$meta:meta])* $name:ident($visibility:vis $raw:ty), $format:literal) => {
+    ($(#[$meta:meta])* $name:ident($(#[$field:meta])* $visibility:vis $raw:ty), $format:literal) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-        pub struct $name($visibility $raw);
+        pub struct $name($(#[$field])* $visibility $raw);
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,6 +25,15 @@ macro_rules! number {
     };
 }
 pub(crate) use number;
+
+#[cfg(feature = "serde")]
+fn at_most_24_bits<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    use serde::de::{Deserialize, Error, Unexpected};
+    match u32::deserialize(deserializer)? {
+        value @ ..=MASK_24 => Ok(value),
+        value => Err(Error::invalid_value(Unexpected::Unsigned(value.into()), &"at most 24 bits")),
+    }
+}
 
 macro_rules! twenty_four_bits {
     ($name:ident) => {
@@ -53,7 +62,7 @@ macro_rules! twenty_four_bits {
 number!(
     /// A queue pair number.
     #[derive(PartialOrd, Ord)]
-    Qpn(u32), "{:#x}"
+    Qpn(#[cfg_attr(feature = "serde", serde(deserialize_with = "at_most_24_bits"))] u32), "{:#x}"
 );
 twenty_four_bits!(Qpn);
 
@@ -68,7 +77,7 @@ impl Qpn {
 
 number!(
     /// A packet sequence number. It wraps at 24 bits, so it has no `Ord`.
-    Psn(u32), "{:#x}"
+    Psn(#[cfg_attr(feature = "serde", serde(deserialize_with = "at_most_24_bits"))] u32), "{:#x}"
 );
 twenty_four_bits!(Psn);
 

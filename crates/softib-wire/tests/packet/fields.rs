@@ -61,3 +61,16 @@ fn what_does_not_fit_is_refused_by_name() {
         Err(Error::Invalid { field: "narrow", offset: 0, value: 0x100 })
     );
 }
+
+#[cfg(feature = "serde")]
+#[test]
+fn serde_makes_no_number_wider_than_its_field() {
+    use serde::Deserialize;
+    use serde::de::value::{Error, SeqDeserializer};
+    use softib_wire::{Psn, Qpn};
+
+    let holding = |value: u32| SeqDeserializer::<_, Error>::new([value].into_iter());
+    assert_eq!(Qpn::deserialize(holding(0xff_ffff)), Ok(Qpn::MULTICAST));
+    assert!(Qpn::deserialize(holding(1 << 24)).unwrap_err().to_string().contains("24 bits"));
+    assert!(Psn::deserialize(holding(1 << 24)).is_err());
+}
