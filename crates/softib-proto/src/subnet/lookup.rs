@@ -6,6 +6,7 @@ use softib_wire::Gid;
 
 use super::{Counters, Event, Neighbor, Subnet};
 use crate::device::{Device, DeviceId, Node, NodeId, Port, PortId};
+use crate::topology::PlaceName;
 
 /// Those that return no `Option` must be given a node, device or port of this subnet.
 impl Subnet {
@@ -80,34 +81,29 @@ impl Subnet {
     /// The ports that `NODE[/DEVICE][/PORT]` or `SWITCH[/PORT]` names. The default node has no `NODE`.
     pub fn find_ports(&self, name: &str) -> Option<Vec<PortId>> {
         let network = &self.network;
-        let mut parts = name.split('/').peekable();
+        let PlaceName { owner, device, port: wanted } = PlaceName::parse(name)?;
         let is_called = |device: DeviceId, name: &str| network[device].identity.name == name;
-        let mut devices = match self.find_node(parts.peek()?) {
-            Some(node) => {
-                parts.next();
-                network.hosts[node.0 as usize].adapters.clone()
-            }
+        let mut devices = match self.find_node(owner) {
+            Some(node) => network.hosts[node.0 as usize].adapters.clone(),
             None => {
-                let name = parts.next()?;
                 let is_nameless = |&device: &DeviceId| {
                     network[device].host.and_then(|host| self.node_name(host)).is_none()
                 };
                 network
                     .devices()
                     .filter(is_nameless)
-                    .filter(|&device| is_called(device, name))
+                    .filter(|&device| is_called(device, owner))
                     .collect()
             }
         };
-        if let Some(name) = parts.next_if(|part| part.parse::<u8>().is_err()) {
+        if let Some(name) = device {
             devices.retain(|&device| is_called(device, name));
         }
-        let number = parts.next().map(str::parse::<u8>).transpose().ok()?;
         let ports = devices.into_iter().flat_map(|device| network.ports(device));
         let ports: Vec<_> = ports
-            .filter(|port| port.number != 0 && number.is_none_or(|number| number == port.number))
+            .filter(|port| port.number != 0 && wanted.is_none_or(|it| it == u64::from(port.number)))
             .collect();
-        (!ports.is_empty() && parts.next().is_none()).then_some(ports)
+        (!ports.is_empty()).then_some(ports)
     }
 
     pub fn port_name(&self, port: PortId) -> String {

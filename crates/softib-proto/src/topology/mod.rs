@@ -2,6 +2,7 @@
 
 mod builder;
 mod netfile;
+mod place;
 mod rate;
 mod shapes;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod toml;
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 
 use crate::device::{InterfaceAddress, Limits, NodeId, PortId};
+pub(crate) use place::PlaceName;
 pub use rate::{Rate, Speed, rate_code, rate_of_code};
 
 /// The longest topology file, in bytes.

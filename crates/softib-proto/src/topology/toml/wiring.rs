@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::schema::Text;
 use super::{Loader, Placed, at, refuse};
 use crate::device::PortId;
+use crate::topology::PlaceName;
 use crate::topology::builder::{Cause, Named};
 
 impl Loader<'_> {
@@ -111,26 +112,24 @@ impl Loader<'_> {
 
     fn find_ports(&self, name: &str) -> Result<Vec<PortId>, Cause> {
         let builder = &self.builder;
-        let mut parts = name.split('/').peekable();
-        let owner = parts.next().unwrap_or_default();
+        let no_port = || format!("{name:?} names no port: write NODE/DEVICE/PORT or SWITCH/PORT");
+        let PlaceName { owner, device, port } = PlaceName::parse(name).ok_or_else(no_port)?;
         let mut devices = match builder.find(owner).ok_or_else(|| self.unknown(owner))? {
             Named::Host(host) => builder.adapters_of(host).to_vec(),
             Named::Switch(switch) => vec![switch],
         };
-        if let Some(device) = parts.next_if(|part| part.parse::<u64>().is_err()) {
+        if let Some(device) = device {
             devices.retain(|&id| builder.device_name(id) == format!("{owner}/{device}"));
             if devices.is_empty() {
                 return Err(format!("{owner} has no device called {device:?}"));
             }
         }
-        match (parts.next().map(str::parse), parts.next()) {
-            (None, _) => {
+        match port {
+            None => {
                 Ok(devices.into_iter().flat_map(|device| builder.external_ports(device)).collect())
             }
-            (Some(Ok(number)), None) if devices.len() == 1 => {
-                Ok(vec![builder.port_id(devices[0], number)?])
-            }
-            _ => Err(format!("{name:?} names no port: write NODE/DEVICE/PORT or SWITCH/PORT")),
+            Some(number) if devices.len() == 1 => Ok(vec![builder.port_id(devices[0], number)?]),
+            Some(_) => Err(no_port()),
         }
     }
 
