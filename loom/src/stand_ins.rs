@@ -61,7 +61,7 @@ pub mod cpu {
 
     pub fn prepare_to_write<T>(_: T) {}
 
-    pub use std::ptr::copy_nonoverlapping as copy_uncached;
+    pub use std::ptr::copy_nonoverlapping as copy_for_another_core;
 }
 
 pub mod placement {

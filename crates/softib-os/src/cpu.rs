@@ -31,14 +31,28 @@ pub(crate) fn prepare_to_read<T>(_line: &T) {
     }
 }
 
-/// Copies past the caches. Another core reads lines from memory much faster than it takes them from this core.
+/// Copies bytes that another core will read next.
+///
+/// AMD's cores share a cache only in small groups, and read lines from memory faster than from another group.
+/// Intel's share one, and going past it halves the speed.
 ///
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
-pub(crate) unsafe fn copy_uncached(from: *const u8, to: *mut u8, length: usize) {
-    #[cfg(not(target_arch = "x86_64"))]
-    let done = 0;
+pub(crate) unsafe fn copy_for_another_core(from: *const u8, to: *mut u8, length: usize) {
+    // Only AMD's designs have SSE4a, and the answer is remembered without a lock.
     #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("sse4a") {
+        // SAFETY: the caller's promise is the same.
+        return unsafe { copy_uncached(from, to, length) };
+    }
+    // SAFETY: the caller's promise is the same.
+    unsafe { std::ptr::copy_nonoverlapping(from, to, length) }
+}
+
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[cfg(target_arch = "x86_64")]
+unsafe fn copy_uncached(from: *const u8, to: *mut u8, length: usize) {
     // SAFETY: every offset is below `length`, the stores are aligned, and the fence orders them before later ones.
     let done = unsafe {
         use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
@@ -56,4 +70,21 @@ pub(crate) unsafe fn copy_uncached(from: *const u8, to: *mut u8, length: usize) 
     };
     // SAFETY: these are the rest of the bytes.
     unsafe { std::ptr::copy_nonoverlapping(from.add(done), to.add(done), length - done) }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    #[test]
+    fn an_uncached_copy_works_at_every_alignment_and_writes_no_byte_more() {
+        let source: Vec<u8> = (0..5000).map(|index| (index % 255 + 1) as u8).collect();
+        for offset in 0..=64 {
+            let mut bytes = vec![0; 5100];
+            // SAFETY: the vectors are distinct, and each has 5,000 bytes from there.
+            unsafe {
+                super::copy_uncached(source.as_ptr(), bytes[offset..].as_mut_ptr(), source.len())
+            };
+            assert_eq!(bytes[offset..][..5000], source);
+            assert_eq!(bytes.iter().filter(|&&byte| byte != 0).count(), 5000);
+        }
+    }
 }
