@@ -9,6 +9,7 @@
 mod compile;
 mod port;
 mod process;
+mod rping;
 mod shell;
 
 use std::fs::OpenOptions;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Output, Port, Process, compile, is_root, repository};
+use super::{Output, Port, Process, compile, is_root, repository, rping};
 
 const NOBODY: u32 = 65534;
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
@@ -269,6 +269,7 @@ impl Shell {
         if library.exists() {
             self.install(&library, "libsoftib_preload.so");
         }
+        rping::install(self);
         let home = self.directory.path().to_str().unwrap().to_owned();
         self.set("HOME", &home);
         self.set("TMPDIR", &format!("{home}/tmp"));
