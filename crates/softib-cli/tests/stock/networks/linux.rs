@@ -125,23 +125,20 @@ fn perftest(guest: &mut Guest, shell: &Shell, connection: &str) {
     }
 }
 
+/// The connection is idle: Linux may NAK a request to a dying program before it sends the DREQ.
 fn a_killed_program_disconnects_its_peer(ends: Ends<'_>, kills_server: bool) {
     let port = Port::claim();
-    let rping =
-        |role| format!("sh -c 'echo $$; exec stdbuf -oL rping {role} -v -a $SERVER -p $PORT'");
-    let (server, client) = (ends.serve(&port, &rping("-s")), ends.connect(&port, &rping("-c")));
-    server.wait_for_output("rdma-ping-1:");
-    client.wait_for_output("rdma-ping-1:");
+    let idle = |role| format!("sh -c 'echo $$; exec scene idle {role} $SERVER $PORT'");
+    let server = ends.serve(&port, &idle("server"));
+    let client = ends.connect(&port, &idle("client"));
+    server.wait_for_output("RDMA_CM_EVENT_ESTABLISHED");
+    client.wait_for_output("RDMA_CM_EVENT_ESTABLISHED");
     let (victim, survivor) = if kills_server { (server, client) } else { (client, server) };
-    let (victims_end, survivors_end) =
-        if kills_server { (ends.server, ends.client) } else { (ends.client, ends.server) };
+    let victims_end = if kills_server { ends.server } else { ends.client };
 
     victims_end.kill(victim);
 
-    survivor.wait_for_output("DISCONNECT EVENT");
-    if matches!(survivors_end, End::Softib(_)) {
-        survivor.kill();
-    }
+    survivor.succeed().assert_contains("RDMA_CM_EVENT_DISCONNECTED");
 }
 
 fn failures(guest: &mut Guest, shell: &Shell) {
