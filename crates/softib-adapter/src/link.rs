@@ -201,7 +201,10 @@ impl PacketOutput for ShmLink<'_> {
         let (ring, length) = (&mut rings[path.ring].producer, payload.length());
         if let (Resolution::Network, Some(outbox)) = (path.resolution, &mut self.tx.outbox) {
             let gather = |into: &mut [u8]| self.memory.gather(payload, into.into());
-            return outbox.push(to.route, headers, length as usize, gather);
+            outbox.push(to.route, headers, length as usize, gather)?;
+            let traffic = Traffic { packets: 1, bytes: length.into() };
+            self.tx.counters.add(index, Direction::Out, traffic);
+            return Ok(());
         }
         if !(if length == 0 { ring.has_room_for_head() } else { ring.has_room() }) {
             return Ok(());

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use softib_core::time::Instant;
 use softib_fabric::fabric::{QPNS_PER_BLOCK, Request};
 use softib_ipc::network::Inbox;
+use softib_ipc::port_counters::Traffic;
 use softib_ipc::protocol::Call;
 use softib_os::udp::Socket;
 use softib_transport::{Arrival, Engine};
@@ -86,6 +87,7 @@ impl Listening {
                     continue;
                 }
                 let length = packet.payload.len() as u32;
+                tx.counters.add_from_network(Traffic { packets: 1, bytes: length.into() });
                 let arrival = Arrival {
                     port,
                     route: &packet.route,

@@ -10,15 +10,29 @@ use softib_os::shared::SharedMemory;
 
 const TRAFFIC: usize = 16;
 const ENTRY: usize = 2 * TRAFFIC;
+const FROM_NETWORK: usize = ENTRY << u16::BITS;
 
-/// Running totals for each of an adapter's cached paths. Only the pages in use take memory.
+/// Running totals for each of an adapter's cached paths, and for what it takes from a real network.
+/// Only the pages in use take memory.
 #[derive(Debug)]
-pub struct PortCounters(SharedMemory<{ ENTRY << u16::BITS }>);
+pub struct PortCounters(SharedMemory<{ FROM_NETWORK + TRAFFIC }>);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Traffic {
     pub packets: u64,
     pub bytes: u64,
+}
+
+impl Traffic {
+    /// Moves on to `total`, and returns what that adds, if anything.
+    pub fn advance(&mut self, total: Self) -> Option<Self> {
+        let Self { packets, bytes } = std::mem::replace(self, total);
+        let more = Self {
+            packets: total.packets.wrapping_sub(packets),
+            bytes: total.bytes.wrapping_sub(bytes),
+        };
+        (more != Self::default()).then_some(more)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,17 +62,33 @@ impl PortCounters {
         SharedMemory::open(file).map(Self)
     }
 
-    /// Only the adapter adds, under its lock, so no atomic addition is needed.
     #[inline]
     pub fn add(&self, path: u16, direction: Direction, traffic: Traffic) {
-        let (at, total) = (direction.offset(path), self.total(path, direction));
+        self.add_at(direction.offset(path), traffic);
+    }
+
+    pub fn total(&self, path: u16, direction: Direction) -> Traffic {
+        self.total_at(direction.offset(path))
+    }
+
+    pub fn add_from_network(&self, traffic: Traffic) {
+        self.add_at(FROM_NETWORK, traffic);
+    }
+
+    pub fn total_from_network(&self) -> Traffic {
+        self.total_at(FROM_NETWORK)
+    }
+
+    /// Only the adapter adds, under its lock, so no atomic addition is needed.
+    #[inline]
+    fn add_at(&self, at: usize, traffic: Traffic) {
+        let total = self.total_at(at);
         self.0.word(at).store(total.packets.wrapping_add(traffic.packets), Relaxed);
         self.0.word(at + 8).store(total.bytes.wrapping_add(traffic.bytes), Relaxed);
     }
 
     #[inline]
-    pub fn total(&self, path: u16, direction: Direction) -> Traffic {
-        let at = direction.offset(path);
+    fn total_at(&self, at: usize) -> Traffic {
         Traffic { packets: self.0.word(at).load(Relaxed), bytes: self.0.word(at + 8).load(Relaxed) }
     }
 }

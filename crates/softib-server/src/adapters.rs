@@ -37,6 +37,7 @@ pub(crate) struct Attached {
     peers: Vec<ClientId>,
     counters: PortCounters,
     paths: Vec<CountedPath>,
+    counted_from_network: Traffic,
     /// Whether it holds resolutions of the current epoch.
     has_resolved: bool,
     /// Whether it has failed to open a peer's ring.
@@ -119,6 +120,9 @@ impl Attached {
         for (path, entry) in self.paths.iter_mut().enumerate() {
             entry.count(&self.counters, path as u16, fabric);
         }
+        if let Some(more) = self.counted_from_network.advance(self.counters.total_from_network()) {
+            fabric.count_from_network(self.node, more.packets, more.bytes);
+        }
     }
 
     fn add_peer(&mut self, peer: ClientId) {
@@ -135,11 +139,8 @@ impl CountedPath {
             (Direction::Back, self.to, self.route.reversed()),
         ];
         for ((direction, from, route), counted) in ends.into_iter().zip(&mut self.counted) {
-            let total = counters.total(path, direction);
-            if total != *counted {
-                let packets = total.packets.wrapping_sub(counted.packets);
-                fabric.count_direct(from, &route, packets, total.bytes.wrapping_sub(counted.bytes));
-                *counted = total;
+            if let Some(more) = counted.advance(counters.total(path, direction)) {
+                fabric.count_direct(from, &route, more.packets, more.bytes);
             }
         }
     }
@@ -204,6 +205,7 @@ impl Adapters {
             peers: Vec::new(),
             counters,
             paths: Vec::new(),
+            counted_from_network: Traffic::default(),
             has_resolved: false,
             has_declined: false,
         };

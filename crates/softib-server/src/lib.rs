@@ -8,6 +8,7 @@ mod admission;
 mod busy_poll;
 mod calls;
 mod files;
+mod groups;
 mod listen_grace;
 mod network;
 mod nodes;
@@ -245,9 +246,9 @@ impl<O: Observer> Server<O> {
                     adapter.flush_notices(&self.poller);
                 }
             }
-            Token::Network => {
+            Token::Network | Token::Group(_) => {
                 if let Some(network) = &mut self.network {
-                    network.receive(self.clock, &mut self.fabric);
+                    network.receive(token, self.clock, &mut self.fabric);
                 }
                 self.dispatch_outputs();
                 self.adapters.wake_receivers();

@@ -11,8 +11,9 @@ use softib_ipc::clock::Clock;
 use softib_ipc::network::{Endpoint, Inbox, Outbox};
 use softib_ipc::protocol::Notice;
 use softib_os::udp::{MAX_RECEIVED, MAX_ROUTES, Socket, Steer};
-use softib_wire::Qpn;
+use softib_wire::{Gid, Qpn};
 
+use crate::groups::Groups;
 use crate::poller::{Poller, Token};
 
 /// Where in a BTH the word with the destination queue pair is.
@@ -28,6 +29,7 @@ pub(crate) struct Network {
     outbox: Outbox,
     /// Members 1 and up of the port's group. None is ever closed, since that would renumber the others.
     members: Vec<Member>,
+    groups: Groups,
     /// Off while a capture or a fault rule must see every packet.
     is_steering: bool,
 }
@@ -43,7 +45,14 @@ impl Network {
     pub fn new(endpoint: Endpoint, poller: &Poller) -> io::Result<Self> {
         let inbox = Inbox::new(endpoint.bind()?);
         let outbox = Outbox::new(endpoint.clone(), Wait::No);
-        let mut network = Self { endpoint, inbox, outbox, members: Vec::new(), is_steering: true };
+        let mut network = Self {
+            endpoint,
+            inbox,
+            outbox,
+            members: Vec::new(),
+            groups: Groups::default(),
+            is_steering: true,
+        };
         // Without a filter the kernel would spread packets over the group at random, so then there is no group.
         if network.add_member().and_then(|()| network.steer()).is_err() {
             network.members.clear();
@@ -113,12 +122,32 @@ impl Network {
         if std::mem::replace(&mut self.is_steering, is_on) == is_on { Ok(()) } else { self.steer() }
     }
 
-    pub fn receive(&mut self, clock: Clock, fabric: &mut Fabric) {
+    pub fn set_membership(
+        &mut self,
+        group: Gid,
+        is_member: bool,
+        poller: &Poller,
+    ) -> io::Result<()> {
+        if is_member {
+            return self.groups.join(group.to_ip(), &self.endpoint, poller);
+        }
+        self.groups.leave(group.to_ip(), poller);
+        Ok(())
+    }
+
+    /// Reads the socket that `token` stands for.
+    pub fn receive(&mut self, token: Token, clock: Clock, fabric: &mut Fabric) {
+        let inbox = match token {
+            Token::Group(descriptor) => self.groups.inbox(descriptor),
+            _ => Some(&mut self.inbox),
+        };
+        let Some(inbox) = inbox else { return };
         for _ in 0..BATCHES_PER_TURN {
-            let Some(packets) = self.inbox.receive() else { break };
+            let Some(packets) = inbox.receive() else { break };
             let now = clock.now();
             for packet in packets {
                 match packet {
+                    Ok(packet) if self.endpoint.is_own_multicast(&packet.route) => {}
                     Ok(packet) => fabric.handle_network_frame(now, packet.to_frame()),
                     Err(event) => fabric.report(now, event),
                 }

@@ -40,6 +40,14 @@ impl<O: Observer> Server<O> {
                     network.send(&frame, corrupt);
                 }
             }
+            Output::Membership { group, is_member } => {
+                if let Some(network) = &mut self.network
+                    && let Err(error) = network.set_membership(group, is_member, &self.poller)
+                {
+                    let task = format!("join the multicast group {}", group.to_ip());
+                    self.report_trouble(&task, &error);
+                }
+            }
             Output::Captured { time, port, frame, corrupt } => {
                 self.observer.packet(&self.fabric, time, port, &frame, corrupt)
             }

@@ -22,6 +22,8 @@ pub(crate) enum Token {
     Session(u32),
     NoticeSocket(ClientId),
     Network,
+    /// The socket, by its descriptor, of one multicast group of that network.
+    Group(u32),
     Listener,
     Doorbell,
     Timer,
@@ -40,6 +42,7 @@ impl Token {
             Self::Timer => (6, 0),
             Self::Interrupt => (7, 0),
             Self::Network => (8, 0),
+            Self::Group(descriptor) => (9, descriptor.into()),
         };
         EventData::new_u64(number << 8 | kind)
     }
@@ -55,6 +58,7 @@ impl Token {
             5 => Self::Doorbell,
             6 => Self::Timer,
             8 => Self::Network,
+            9 => Self::Group(number as u32),
             _ => Self::Interrupt,
         }
     }

@@ -191,6 +191,11 @@ pub enum Output {
         frame: Frame,
         corrupt: bool,
     },
+    /// Join or leave a multicast group of the real network.
+    Membership {
+        group: Gid,
+        is_member: bool,
+    },
     /// Record a packet that left or entered by `port`, with a wrong ICRC if `corrupt`.
     Captured {
         time: Instant,

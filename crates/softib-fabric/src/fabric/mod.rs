@@ -438,6 +438,9 @@ impl Fabric {
             subnet::Output::Transmit(from, frame) => self.outbox.transmit(from, frame),
             subnet::Output::Device(device) => self.announce_device(device),
             subnet::Output::Forwarding => self.epoch += 1,
+            subnet::Output::Membership { group, is_member } => {
+                self.outbox.push(Output::Membership { group, is_member });
+            }
             subnet::Output::UmadRecord(file, record) => {
                 self.files.write(file, record.into(), &mut self.outbox);
             }

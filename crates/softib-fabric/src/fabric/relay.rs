@@ -1,9 +1,9 @@
 //! Carries packets: through the switches, past the fault rules, to a client or an agent.
 
-use softib_core::device::PortId;
+use softib_core::device::{NodeId, PortId};
 use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
-use softib_subnet::subnet;
+use softib_subnet::subnet::{self, Traffic};
 use softib_wire::{Mtu, Qpn, mad};
 
 use super::agenda::{InFlight, Scheduled};
@@ -40,12 +40,24 @@ impl Fabric {
         self.is_capturing || self.faults.injector.wants_data(PortId::default(), None)
     }
 
-    /// Counts packets that went straight from client to client.
+    /// Counts packets that went straight from client to client, or to the real network.
     pub fn count_direct(&mut self, from: PortId, route: &Route, packets: u64, bytes: u64) {
-        if self.subnet.has_port(from)
-            && let Ok(hops) = self.subnet.forward(from, route)
-        {
-            self.subnet.count(&hops, packets, bytes);
+        if !self.subnet.has_port(from) {
+            return;
+        }
+        match self.subnet.forward(from, route) {
+            Ok(hops) => self.subnet.count(&hops, packets, bytes),
+            Err(lost) if self.is_for_network(&lost) => {
+                self.subnet.count_sent_outside(from, packets, bytes);
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// Counts packets that a client on `node` took straight from the real network.
+    pub fn count_from_network(&mut self, node: NodeId, packets: u64, bytes: u64) {
+        if let Some(port) = self.subnet.external_port(node) {
+            self.subnet.count_received_from_outside(port, &Traffic::of(packets, bytes, false));
         }
     }
 
@@ -68,8 +80,17 @@ impl Fabric {
         self.now = now;
         self.run_agenda();
         let dgid = frame.route.global.unwrap_or_default().dgid;
-        match self.subnet.port_by_gid(dgid) {
-            Some(to) => self.inject(PacketPath { from: None, to: Some(to), via: &[] }, frame),
+        match self.subnet.port_from_outside(dgid) {
+            Some(to) => {
+                let traffic = Traffic::of(1, frame.payload.len() as u64, dgid.is_multicast());
+                self.subnet.count_received_from_outside(to, &traffic);
+                if dgid.is_multicast() {
+                    self.capture(to, &frame, false);
+                }
+                self.inject(PacketPath { from: None, to: Some(to), via: &[] }, frame);
+            }
+            // The group has just been left, or the port is down.
+            None if dgid.is_multicast() => {}
             None => self.outbox.record(now, None, None, Event::NotOurAddress { gid: dgid }),
         }
         self.drain_outputs();
@@ -83,6 +104,7 @@ impl Fabric {
         let hops = match self.subnet.carry(self.now, from, &mut frame) {
             Ok(hops) => hops,
             Err(lost) if self.is_for_network(&lost) => {
+                self.subnet.count_sent_outside(from, 1, frame.payload.len() as u64);
                 return self.inject(PacketPath { from: Some(from), to: None, via: &[] }, frame);
             }
             Err(lost) => {
@@ -96,6 +118,9 @@ impl Fabric {
             self.capture(from, &frame, false);
             for &to in &hops.to {
                 self.inject(path(to), frame.clone());
+            }
+            if self.subnet.sends_group_outside(from, &frame.route) {
+                self.inject(PacketPath { from: Some(from), to: None, via: &[] }, frame);
             }
         } else if let Some(&to) = hops.to.first() {
             self.inject(path(to), frame);

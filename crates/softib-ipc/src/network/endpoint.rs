@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use serde::{Deserialize, Serialize};
 use softib_core::device::InterfaceAddress;
+use softib_core::route::Route;
 use softib_os::interfaces::{HostAddress, host_addresses};
 use softib_os::udp::{Interface, Numbering, Socket, probe_numbering};
 use softib_subnet::topology::Topology;
@@ -51,7 +52,7 @@ impl From<Error> for io::Error {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     address: InterfaceAddress,
-    interface_index: u32,
+    pub(super) interface_index: u32,
     mtu: Mtu,
     pub(super) port: u16,
     /// Whether the kernel may be left to cut a batch into packets.
@@ -98,14 +99,27 @@ impl Endpoint {
         })
     }
 
+    /// A socket that hears `group` on our interface. There is none for a group of the other IP version.
+    pub fn join(&self, group: IpAddr) -> io::Result<Option<Socket>> {
+        let is_reachable = group.is_ipv4() == self.address.address.is_ipv4();
+        let join = || Socket::group_member(self.socket_address(group), self.interface_index);
+        is_reachable.then(join).transpose()
+    }
+
+    /// The kernel shows multicast to every member on the machine. Its sender's node has had it already.
+    pub fn is_own_multicast(&self, route: &Route) -> bool {
+        route.is_multicast()
+            && route.global.is_some_and(|it| it.sgid.to_ip() == self.address.address)
+    }
+
     pub(super) fn local(&self) -> SocketAddr {
         self.socket_address(self.address.address)
     }
 
-    /// Where the packets for `ip` go. A link-local peer is on our own link.
+    /// Where the packets for `ip` go. A link-local peer, and a group, is on our own link.
     pub(super) fn socket_address(&self, ip: IpAddr) -> SocketAddr {
         match ip {
-            IpAddr::V6(ip) if ip.is_unicast_link_local() => {
+            IpAddr::V6(ip) if ip.is_unicast_link_local() || ip.is_multicast() => {
                 SocketAddrV6::new(ip, self.port, 0, self.interface_index).into()
             }
             _ => SocketAddr::new(ip, self.port),

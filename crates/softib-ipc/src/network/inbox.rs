@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use softib_core::route::{Frame, GlobalRoute, Route};
 use softib_fabric::network::Event;
 use softib_os::udp::{MAX_RECEIVED, Socket};
-use softib_wire::Mtu;
 use softib_wire::packet::{Bth, Headers, Icrc};
+use softib_wire::{Mtu, Qpn};
 
 use super::seeds::Seeds;
 
@@ -60,6 +60,11 @@ impl Inbox {
             );
             let (headers, payload) =
                 split(&datagram[..datagram.len() - Icrc::LEN]).map_err(malformed)?;
+            if to.ip().is_multicast() && headers.bth.dest_qp != Qpn::MULTICAST {
+                return Err(malformed(
+                    "it is sent to a group, but names one queue pair".to_owned(),
+                ));
+            }
             Ok(Packet { route, headers, payload })
         }))
     }

@@ -156,7 +156,11 @@ impl Outbox {
         }
         let socket = match &mut self.sockets[flow.block as usize % SOURCE_PORTS] {
             Some(socket) => socket,
-            vacant => vacant.insert(Socket::sender(local)?),
+            vacant => {
+                let socket = Socket::sender(local)?;
+                socket.send_multicast_by(self.endpoint.interface_index)?;
+                vacant.insert(socket)
+            }
         };
         let (to, segment, wait) = (self.endpoint.socket_address(flow.to), self.segment, self.wait);
         let mut send = |batch: &mut [u8]| {

@@ -7,7 +7,7 @@ mod filter;
 mod message;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ const BUFFER_SIZE: usize = 16 << 20;
 /// Long enough for a busy interface to drain, and short enough for an unreachable peer not to stall others.
 const LONGEST_SEND: Duration = Duration::from_millis(2);
 const UDP_NO_CHECK6_RX: c_int = 102;
+const SO_BINDTOIFINDEX: c_int = 62;
 
 #[derive(Debug)]
 pub struct Socket {
@@ -67,6 +68,41 @@ impl Socket {
         let descriptor = unbound_receiver(self.address)?;
         sockopt::set_socket_reuseport(&descriptor, true)?;
         Self::bound(descriptor, self.address)
+    }
+
+    /// A socket that receives what is sent to `group` on one interface. Others on the machine may do so too.
+    pub fn group_member(group: SocketAddr, interface_index: u32) -> io::Result<Self> {
+        let descriptor = unbound_receiver(group)?;
+        sockopt::set_socket_reuseaddr(&descriptor, true)?;
+        // Both keep out the group's packets on an interface where only another socket has joined it.
+        match group.ip() {
+            IpAddr::V4(ip) => {
+                set(&descriptor, libc::SOL_IP, libc::IP_MULTICAST_ALL, 0)?;
+                let any = Ipv4Addr::UNSPECIFIED;
+                sockopt::set_ip_add_membership_with_ifindex(
+                    &descriptor,
+                    &ip,
+                    &any,
+                    interface_index,
+                )?;
+            }
+            IpAddr::V6(ip) => {
+                // Before Linux 5.7 this needs a privilege.
+                let _ = set(&descriptor, libc::SOL_SOCKET, SO_BINDTOIFINDEX, interface_index);
+                sockopt::set_ipv6_add_membership(&descriptor, &ip, interface_index)?;
+            }
+        }
+        Self::bound(descriptor, group)
+    }
+
+    /// Chooses the interface for multicast, whatever the routes say. Over IPv4 the bound address has done that.
+    pub fn send_multicast_by(&self, interface_index: u32) -> io::Result<()> {
+        match self.address {
+            SocketAddr::V4(_) => Ok(()),
+            SocketAddr::V6(_) => {
+                set(self, libc::SOL_IPV6, libc::IPV6_MULTICAST_IF, interface_index)
+            }
+        }
     }
 
     /// Takes over a socket that another process made.

@@ -152,7 +152,7 @@ impl Network {
         }
     }
 
-    fn is_external(&self, port: PortId) -> bool {
+    pub fn is_external(&self, port: PortId) -> bool {
         self.ethernet_of(port).is_some_and(|network| self.ethernets[network].external)
     }
 

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The LRH, the BTH and the ICRC.
+const BYTES_AROUND_PAYLOAD: u64 = 24;
+
 /// A port's counters since it was made, or since a manager cleared them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
@@ -36,6 +39,15 @@ impl Counters {
 }
 
 impl Traffic {
+    pub fn of(packets: u64, payload_bytes: u64, is_multicast: bool) -> Self {
+        Self {
+            bytes: payload_bytes.saturating_add(packets.saturating_mul(BYTES_AROUND_PAYLOAD)),
+            packets,
+            unicast_packets: if is_multicast { 0 } else { packets },
+            multicast_packets: if is_multicast { packets } else { 0 },
+        }
+    }
+
     pub(super) fn add(&mut self, more: &Self) {
         self.bytes = self.bytes.saturating_add(more.bytes);
         self.packets = self.packets.saturating_add(more.packets);

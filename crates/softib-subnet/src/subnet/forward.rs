@@ -10,9 +10,6 @@ use softib_wire::{Gid, Lid};
 use super::network::{NO_PORT, Network};
 use super::{Event, Loss, Traffic};
 
-/// The LRH, the BTH and the ICRC.
-const BYTES_AROUND_PAYLOAD: u64 = 24;
-
 /// The links that a packet crosses and the ports that take it in.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hops {
@@ -164,9 +161,7 @@ impl Network {
         };
         if route.dgid.is_multicast() {
             reach(from);
-            let listeners = self.listeners.range((route.dgid, PortId::default())..);
-            let listeners =
-                listeners.take_while(|(group, _)| *group == route.dgid).map(|&(_, port)| port);
+            let listeners = self.listeners_of(route.dgid);
             let is_neighbor = |&port: &PortId| {
                 self.ethernet_of(port) == self.ethernet_of(from) && self[port].is_up()
             };
@@ -197,6 +192,11 @@ impl Network {
         Ok(())
     }
 
+    pub fn listeners_of(&self, group: Gid) -> impl Iterator<Item = PortId> {
+        let listeners = self.listeners.range((group, PortId::default())..);
+        listeners.take_while(move |(heard, _)| *heard == group).map(|&(_, port)| port)
+    }
+
     pub fn ethernet_of(&self, port: PortId) -> Option<usize> {
         Some(self[port].spec.ethernet.as_ref()?.network)
     }
@@ -213,12 +213,7 @@ impl Network {
     }
 
     pub fn count(&mut self, hops: &Hops, packets: u64, payload_bytes: u64) {
-        let traffic = Traffic {
-            bytes: payload_bytes.saturating_add(packets.saturating_mul(BYTES_AROUND_PAYLOAD)),
-            packets,
-            unicast_packets: if hops.multicast { 0 } else { packets },
-            multicast_packets: if hops.multicast { packets } else { 0 },
-        };
+        let traffic = Traffic::of(packets, payload_bytes, hops.multicast);
         let mut last_sender = None;
         for hop in &hops.links {
             // On Ethernet a multicast packet leaves once, however many ports it reaches.

@@ -6,6 +6,7 @@ mod agent;
 mod carry;
 mod counters;
 mod event;
+mod external;
 mod files;
 mod forward;
 mod link;
@@ -158,13 +159,18 @@ impl Subnet {
 
     /// Lets a RoCE port hear a group. On InfiniBand, joining decides that.
     pub fn attach_multicast(&mut self, port: PortId, group: Gid) {
-        if self.network.get(port).is_some_and(|entry| entry.is_roce()) {
-            self.network.listeners.insert((group, port));
+        if self.network.get(port).is_some_and(|entry| entry.is_roce())
+            && self.network.listeners.insert((group, port))
+            && self.network.is_external(port)
+        {
+            self.network.outputs.push_back(Output::Membership { group, is_member: true });
         }
     }
 
     pub fn detach_multicast(&mut self, port: PortId, group: Gid) {
-        self.network.listeners.remove(&(group, port));
+        if self.network.listeners.remove(&(group, port)) && self.network.is_external(port) {
+            self.network.outputs.push_back(Output::Membership { group, is_member: false });
+        }
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {

@@ -3,6 +3,7 @@
 use softib_core::device::{DeviceId, NodeId, PortId};
 use softib_core::id::FileId;
 use softib_core::route::Frame;
+use softib_wire::Gid;
 
 use super::{Answer, Event, QueryId};
 use crate::umad;
@@ -15,6 +16,11 @@ pub enum Output {
     Device(DeviceId),
     /// [`super::Subnet::forward`] may now answer differently.
     Forwarding,
+    /// The port on a real network has begun or ceased to listen to a multicast group.
+    Membership {
+        group: Gid,
+        is_member: bool,
+    },
     /// For the program that reads this `umad` file.
     UmadRecord(FileId, umad::UmadRecord),
     Answer {

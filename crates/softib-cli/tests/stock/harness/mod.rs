@@ -7,6 +7,7 @@
 //! ```
 
 mod compile;
+mod lan;
 mod port;
 mod process;
 mod rping;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
+pub use lan::Lan;
 pub use port::Port;
 pub use process::{Output, Process};
 pub use shell::{Pair, Shell};

@@ -1,9 +1,11 @@
 //! `softib run --udp`: RoCEv2 on loopback, between network namespaces, and with Linux.
 
+mod counters;
 mod guest;
 mod hostile;
 mod linux;
 mod loopback;
+mod multicast;
 mod namespaces;
 
 use crate::harness::{Port, Shell};
@@ -36,4 +38,9 @@ fn loopback_address() -> (String, Port) {
 /// How often the shell's fabric has seen this kind of failure.
 fn failures(shell: &Shell, kind: &str) -> u64 {
     shell.status()["failures"][kind].as_u64().unwrap_or(0)
+}
+
+/// A counter of the port, as `softib status` has it.
+fn counter(shell: &Shell, name: &str) -> u64 {
+    shell.status()["nodes"][0]["ports"][0]["counters"][name].as_u64().unwrap()
 }
