@@ -3,62 +3,15 @@
 use std::net::IpAddr;
 
 use softib_core::errno::Errno;
+use softib_ipc::interface::{self, Address, MTU, network_of};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub const LOOPBACK: &str = "lo";
-pub const MTU: u32 = 1500;
-
-/// One address of an interface. The loopback's come first.
-pub struct Address {
-    pub name: String,
-    pub index: u32,
-    pub address: IpAddr,
-    pub prefix_length: u8,
+fn family_of(held: &Address) -> u8 {
+    (if held.address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }) as u8
 }
 
-impl Address {
-    pub fn is_loopback(&self) -> bool {
-        self.name == LOOPBACK
-    }
-
-    pub fn flags(&self) -> i32 {
-        let kind = if self.is_loopback() { libc::IFF_LOOPBACK } else { libc::IFF_MULTICAST };
-        libc::IFF_UP | libc::IFF_RUNNING | kind
-    }
-
-    /// The interface's `ARPHRD` type, and a locally administered MAC address, if this is its first address.
-    pub fn hardware(&self) -> (u16, [u8; 6]) {
-        let [.., a, b, c, d] = softib_wire::Gid::from(self.address).0;
-        match self.is_loopback() {
-            true => (libc::ARPHRD_LOOPBACK, [0; 6]),
-            false => (libc::ARPHRD_ETHER, [2, 0, a, b, c, d]),
-        }
-    }
-
-    fn family(&self) -> u8 {
-        (if self.address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }) as u8
-    }
-
-    fn is_of(&self, family: u8) -> bool {
-        family == libc::AF_UNSPEC as u8 || family == self.family()
-    }
-
-    fn octets(&self) -> Vec<u8> {
-        match self.address {
-            IpAddr::V4(address) => address.octets().into(),
-            IpAddr::V6(address) => address.octets().into(),
-        }
-    }
-
-    /// `octets`, cut to this address's prefix.
-    fn network_of(&self, octets: &[u8]) -> Vec<u8> {
-        let kept = |index: usize| usize::from(self.prefix_length).saturating_sub(8 * index).min(8);
-        octets
-            .iter()
-            .enumerate()
-            .map(|(index, byte)| byte & (0xff00u16 >> kept(index)) as u8)
-            .collect()
-    }
+fn is_of(held: &Address, family: u8) -> bool {
+    family == libc::AF_UNSPEC as u8 || family == family_of(held)
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -101,14 +54,16 @@ fn attribute(body: &[u8], fixed: usize, wanted: u16) -> Option<&[u8]> {
 }
 
 fn link(first: &Address) -> Message {
+    const IF_OPER_DOWN: u8 = 2;
     const IF_OPER_UP: u8 = 6;
     let (kind, mac) = first.hardware();
-    let flags = (first.flags() | libc::IFF_LOWER_UP).cast_unsigned();
+    let flags = first.flags().cast_unsigned();
     Message(libc::RTM_NEWLINK, [[0, kind].as_bytes(), [first.index, flags, 0].as_bytes()].concat())
         .with_text(libc::IFLA_IFNAME, &first.name)
         .with(libc::IFLA_MTU, MTU.as_bytes())
         .with(libc::IFLA_TXQLEN, 1000u32.as_bytes())
-        .with(libc::IFLA_OPERSTATE, &[IF_OPER_UP])
+        .with(libc::IFLA_OPERSTATE, &[if first.has_carrier { IF_OPER_UP } else { IF_OPER_DOWN }])
+        .with(libc::IFLA_CARRIER, &[first.has_carrier.into()])
         .with(libc::IFLA_ADDRESS, &mac)
 }
 
@@ -118,7 +73,7 @@ fn address(held: &Address) -> Message {
         IpAddr::V6(address) if address.is_unicast_link_local() => libc::RT_SCOPE_LINK,
         _ => libc::RT_SCOPE_UNIVERSE,
     };
-    let fixed = [held.family(), held.prefix_length, libc::IFA_F_PERMANENT as u8, scope];
+    let fixed = [family_of(held), held.prefix_length, libc::IFA_F_PERMANENT as u8, scope];
     Message(libc::RTM_NEWADDR, [&fixed, held.index.as_bytes()].concat())
         .with(libc::IFA_ADDRESS, &held.octets())
         .with(libc::IFA_LOCAL, &held.octets())
@@ -131,24 +86,16 @@ fn route(source: &Address, network: &[u8], prefix_length: u8, is_local: bool) ->
         if is_local { (libc::RTN_LOCAL, 1) } else { (libc::RTN_UNICAST, source.index) };
     let (table, protocol, scope) = (libc::RT_TABLE_MAIN, libc::RTPROT_KERNEL, libc::RT_SCOPE_LINK);
     let fixed =
-        vec![source.family(), prefix_length, 0, 0, table, protocol, scope, kind, 0, 0, 0, 0];
+        vec![family_of(source), prefix_length, 0, 0, table, protocol, scope, kind, 0, 0, 0, 0];
     let route = Message(libc::RTM_NEWROUTE, fixed);
     if prefix_length == 0 { route } else { route.with(libc::RTA_DST, network) }
         .with(libc::RTA_OIF, index.as_bytes())
         .with(libc::RTA_PREFSRC, &source.octets())
 }
 
-/// A node reaches the machine's network as if by its first interface.
-fn default_source(all: &[Address], family: i32) -> Option<&Address> {
-    all.iter().find(|it| !it.is_loopback() && it.family() == family as u8)
-}
-
 fn routes(all: &[Address], family: u8) -> Vec<Message> {
-    let defaults =
-        [libc::AF_INET, libc::AF_INET6].into_iter().filter_map(|it| default_source(all, it));
-    let on_link = all.iter().filter(|it| !it.is_loopback()).map(|it| (it, it.prefix_length));
-    let wanted = defaults.map(|it| (it, 0)).chain(on_link).filter(|(it, _)| it.is_of(family));
-    wanted.map(|(it, length)| route(it, &it.network_of(&it.octets()), length, false)).collect()
+    let wanted = interface::routes(all).filter(|(it, _)| is_of(it, family));
+    wanted.map(|(it, length)| route(it, &network_of(&it.octets(), length), length, false)).collect()
 }
 
 fn find_route(all: &[Address], request: &[u8]) -> Result<Message, Errno> {
@@ -164,7 +111,9 @@ fn find_route(all: &[Address], request: &[u8]) -> Result<Message, Errno> {
     // Of several rails on one subnet, the sender's own serves, and else the first.
     let on_link = usable
         .clone()
-        .filter(|it| it.network_of(&it.octets()) == it.network_of(destination))
+        .filter(|it| {
+            network_of(&it.octets(), it.prefix_length) == network_of(destination, it.prefix_length)
+        })
         .rev()
         .max_by_key(|it| (it.prefix_length, !it.is_loopback(), from == Some(&it.octets())));
     let source = own.or(on_link).or_else(|| usable.clone().find(|it| !it.is_loopback()));
@@ -188,13 +137,9 @@ fn find_link(all: &[Address], request: &[u8]) -> Result<Message, Errno> {
 }
 
 fn dump(all: &[Address], kind: u16, family: u8) -> Vec<Message> {
-    let is_first =
-        |&(at, it): &(usize, &Address)| all[..at].iter().all(|other| other.index != it.index);
     match kind {
-        libc::RTM_GETLINK => {
-            all.iter().enumerate().filter(is_first).map(|(_, it)| link(it)).collect()
-        }
-        libc::RTM_GETADDR => all.iter().filter(|it| it.is_of(family)).map(address).collect(),
+        libc::RTM_GETLINK => interface::firsts(all).map(link).collect(),
+        libc::RTM_GETADDR => all.iter().filter(|it| is_of(it, family)).map(address).collect(),
         libc::RTM_GETROUTE => routes(all, family),
         _ => Vec::new(),
     }
@@ -248,8 +193,10 @@ mod tests {
             index,
             address: address.into(),
             prefix_length: 8,
+            port: None,
+            has_carrier: true,
         };
-        let all = [held(LOOPBACK, 1, [127, 0, 0, 1]), held("eth0", 2, [10, 0, 0, 1])];
+        let all = [held("lo", 1, [127, 0, 0, 1]), held("eth0", 2, [10, 0, 0, 1])];
         let body = Message(0, vec![0; 12]).with(libc::RTA_DST, &[10, 0, 0, 2]).1;
         let header =
             Header { length: 36, kind: libc::RTM_GETROUTE, flags: 0, sequence: 1, port: 0 };

@@ -1,6 +1,7 @@
 //! The calling end of a fabric's socket.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ use softib_fabric::fabric::{Reply, Request};
 use crate::channel::{Channel, Message, Wait};
 use crate::control_ring::ControlRing;
 use crate::directory;
-use crate::protocol::{self, Answer, Call, GREETING, exactly};
+use crate::protocol::{self, Answer, Call, GREETING, SocketCall, exactly};
 use crate::wake::WakeState;
 
 /// How often a caller looks for its answer before it sleeps: some tens of microseconds.
@@ -63,6 +64,21 @@ impl Control {
         let call = Call::OpenNode { node: node.map(str::to_owned) };
         let [root] = protocol::exactly(self.call(&call, Vec::new())?.1)?;
         Ok(root)
+    }
+
+    /// See [`Call::Socket`].
+    pub fn prepare_socket(
+        &mut self,
+        node: &str,
+        socket: BorrowedFd<'_>,
+        call: SocketCall,
+        address: SocketAddr,
+    ) -> io::Result<Option<SocketAddr>> {
+        let call = Call::Socket { node: node.to_owned(), call, address };
+        match self.call(&call, vec![socket.try_clone_to_owned()?])?.0 {
+            Answer::Socket(real) => Ok(real),
+            other => Err(unexpected(&other)),
+        }
     }
 
     pub fn watch(mut self, routine_events: bool) -> io::Result<Watch> {

@@ -6,29 +6,26 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::{fs, io};
 
-use softib_core::device::{InterfaceAddress, Node};
+use softib_core::device::{Node, NodeId};
 
 use crate::directory::when_full;
+use crate::interface::{self, Address};
 
 /// The machine's files that a named node has its own of, under its root.
-pub const OWN_FILES: [&str; 3] =
-    ["/etc/hostname", "/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id"];
+pub const OWN_FILES: [&str; 4] =
+    ["/etc/hostname", "/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id", ETC_HOSTS];
+/// For resolvers that read it without the C library.
+const ETC_HOSTS: &str = "/etc/hosts";
 
-/// In a node's root: a line `INTERFACE ADDRESS PREFIX_LENGTH` for each of its addresses.
+/// In a node's root: its number and its addresses.
 const INTERFACES: &str = "interfaces";
 /// Beside the nodes' roots: a line `ADDRESS NAME` for each address of each named node.
 const HOSTS: &str = "hosts";
 
-/// Beside them too: the fabric's network namespace.
+/// Beside them too: the same, and then the machine's hosts.
+const ALL_HOSTS: &str = "all-hosts";
+/// And the fabric's network namespace.
 const NAMESPACE: &str = "namespace";
-
-/// By the numbers of their interfaces, of which the lowest has a link if any has.
-fn addresses(node: &Node) -> impl Iterator<Item = &InterfaceAddress> {
-    let ports = node.devices.iter().flat_map(|device| &device.ports);
-    let mut all: Vec<_> = ports.flat_map(|port| &port.addresses).collect();
-    all.sort_by_key(|it| it.interface.trim_start_matches(char::is_alphabetic).parse::<u32>().ok());
-    all.into_iter()
-}
 
 /// Gives a node its identity. The default node keeps the machine's.
 pub fn write(root: &Path, node: &Node) -> io::Result<()> {
@@ -42,9 +39,23 @@ fn write_named(root: &Path, node: &Node, name: &str) -> io::Result<()> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::write(path, format!("{text}\n"))?;
     }
-    let line =
-        |it: &InterfaceAddress| format!("{} {} {}\n", it.interface, it.address, it.prefix_length);
-    fs::write(root.join(INTERFACES), addresses(node).map(line).collect::<String>())
+    let hosts = root.join(&ETC_HOSTS[1..]);
+    if !hosts.exists() {
+        fs::hard_link(root.join("..").join(ALL_HOSTS), hosts)?;
+    }
+    update(root, node)
+}
+
+/// Shows the carrier of each interface as it is now.
+pub fn update(root: &Path, node: &Node) -> io::Result<()> {
+    if node.name.is_none() {
+        return Ok(());
+    }
+    let bytes =
+        postcard::to_stdvec(&(node.id, interface::of_node(node))).map_err(io::Error::other)?;
+    let next = root.join(INTERFACES).with_extension("next");
+    fs::write(&next, bytes)?;
+    fs::rename(next, root.join(INTERFACES))
 }
 
 /// UCX takes processes with the same boot ID for neighbours that can share memory.
@@ -60,16 +71,20 @@ fn boot_id(root: &Path) -> String {
 
 /// Lists the named nodes, if there are any, for every node of the fabric to look up.
 pub fn write_hosts(roots: &Path, nodes: impl IntoIterator<Item = Node>) -> io::Result<()> {
-    let mut text = String::new();
+    let (mut text, mut has_names) = (String::new(), false);
     for node in nodes {
-        for (held, name) in addresses(&node).zip(node.name.iter().cycle()) {
+        has_names |= node.name.is_some();
+        let held = interface::of_node(&node).into_iter().filter(|it| it.port.is_some());
+        for (held, name) in held.zip(node.name.iter().cycle()) {
             writeln!(text, "{} {name}", held.address).map_err(io::Error::other)?;
         }
     }
-    if text.is_empty() {
+    if !has_names {
         return Ok(());
     }
+    let all = [text.as_bytes(), &fs::read(ETC_HOSTS).unwrap_or_default()].concat();
     fs::write(roots.join(HOSTS), text)
+        .and_then(|()| fs::write(roots.join(ALL_HOSTS), all))
         .and_then(|()| fs::write(roots.join(NAMESPACE), network_namespace()))
         .map_err(when_full(roots))
 }
@@ -92,14 +107,18 @@ pub fn name(root: &Path) -> io::Result<String> {
     Ok(fs::read_to_string(root.join(&OWN_FILES[0][1..]))?.trim_end().to_owned())
 }
 
+/// The number of the named node whose root this is.
+pub fn node_of(root: &Path) -> Option<NodeId> {
+    Some(read_interfaces(root).ok()?.0)
+}
+
 /// The addresses of the named node whose root this is.
-pub fn interfaces(root: &Path) -> io::Result<Vec<InterfaceAddress>> {
-    let parse = |line: &str| {
-        let mut words = line.split(' ');
-        let (interface, address) = (words.next()?.to_owned(), words.next()?.parse().ok()?);
-        Some(InterfaceAddress { interface, address, prefix_length: words.next()?.parse().ok()? })
-    };
-    Ok(fs::read_to_string(root.join(INTERFACES))?.lines().filter_map(parse).collect())
+pub fn interfaces(root: &Path) -> io::Result<Vec<Address>> {
+    Ok(read_interfaces(root)?.1)
+}
+
+fn read_interfaces(root: &Path) -> io::Result<(NodeId, Vec<Address>)> {
+    postcard::from_bytes(&fs::read(root.join(INTERFACES))?).map_err(io::Error::other)
 }
 
 /// The first address and name of a node that satisfy `is_wanted`. `root` is that of any node.

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: any release may change it. The `softib` crate is the API to depend on.
 
+pub mod aliases;
 pub mod channel;
 pub mod clock;
 pub mod connection;
@@ -11,6 +12,7 @@ pub mod doorbell;
 mod error;
 pub mod file_pipe;
 pub mod identity;
+pub mod interface;
 pub mod lease;
 pub mod lock;
 pub mod network;

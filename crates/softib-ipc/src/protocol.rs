@@ -4,6 +4,7 @@
 //! second socket, so that its progress thread and its callers never read each other's messages.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -27,7 +28,7 @@ pub use crate::peer::Peer;
 
 /// The first message each way, as plain text so that any two releases can name each other.
 /// The last number changes with this file, the types that it carries, or the layout of shared memory.
-pub const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 5)");
+pub const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 6)");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
@@ -94,6 +95,12 @@ pub enum Call {
     OpenNode {
         node: Option<String>,
     },
+    /// Carries a socket of a program on this node, which is about to make such a call with this address.
+    Socket {
+        node: String,
+        call: SocketCall,
+        address: SocketAddr,
+    },
     /// Turns the connection into a stream of [`Answer::Event`].
     Watch {
         routine_events: bool,
@@ -103,6 +110,13 @@ pub enum Call {
     /// A packet from a real network that reached the caller, but may be for another adapter.
     Stray(Frame),
     Shutdown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SocketCall {
+    Bind,
+    Connect,
+    Send,
 }
 
 impl Call {
@@ -149,6 +163,8 @@ pub enum Answer {
         root: PathBuf,
         name: Option<String>,
     },
+    /// The address with which to make the call, unless the fabric has made it.
+    Socket(Option<SocketAddr>),
     /// Comes unasked, to a watcher.
     Event(Box<Record>),
     Refused(Errno),

@@ -11,6 +11,7 @@ pub mod fork;
 pub mod heap;
 pub mod hold;
 pub mod interfaces;
+pub mod ip_options;
 pub mod liveness_mutex;
 pub mod membarrier;
 pub mod modules;

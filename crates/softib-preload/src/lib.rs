@@ -8,8 +8,8 @@
 //!   librdmacm and libibumad.
 //! - `exports` lists every verb, and `hooks` stands in front of libc.
 //!
-//! It rides in every process of a run. Until that process opens a device, it starts no thread, opens
-//! no file and prints nothing.
+//! It rides in every process of a run. Until that process opens a device, it starts no thread, keeps
+//! no file open and prints nothing.
 //!
 //! This crate is internal: only `softib run` of the same release can use it.
 
@@ -32,6 +32,8 @@ extern "C" fn on_load() {
         // SAFETY: `main` has not begun.
         unsafe { settings::correct_environment() };
         main_thread::watch();
+        #[cfg(target_arch = "x86_64")]
+        hooks::go::redirect();
     } else {
         rebind::expect_deep_binding();
     }

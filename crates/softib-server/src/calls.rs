@@ -1,7 +1,7 @@
 //! Carries out the calls that come over a session.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use softib_cm::rdma_cm;
 use softib_core::errno::Errno;
@@ -12,6 +12,8 @@ use softib_ipc::control_ring::ControlRing;
 use softib_ipc::directory::Mark;
 use softib_ipc::protocol::{self, Answer, Call, GREETING, exactly, invalid};
 
+use crate::gateway::Gateway;
+use crate::poller::Token;
 use crate::sessions::Role;
 use crate::{Observer, Server, admission, nodes};
 
@@ -198,6 +200,21 @@ impl<O: Observer> Server<O> {
                 let (root, name) = self.prepare_node(node.as_deref())?;
                 let descriptor = self.node_trees.open(&self.directory.node_roots(), &root)?;
                 Ok((Answer::Prepared { root, name }, vec![descriptor]))
+            }
+            Call::Socket { node, call, address } => {
+                let [socket] = exactly(descriptors)?;
+                let node = nodes::find(self.fabric.subnet(), Some(&node))?;
+                let gateway = match &mut self.gateway {
+                    Some(gateway) => gateway,
+                    none => {
+                        let gateway = Gateway::new(&self.directory.node_roots())?;
+                        self.poller.watch(&gateway, Token::Gateway)?;
+                        none.insert(gateway)
+                    }
+                };
+                let real =
+                    gateway.handle_call(&self.fabric, node, socket.as_fd(), call, address)?;
+                plain(Answer::Socket(real))
             }
             Call::Watch { routine_events } if client == ClientId::OPERATOR => {
                 self.sessions.get_mut(id)?.role = Role::Watcher { routine_events };

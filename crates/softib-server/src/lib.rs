@@ -8,6 +8,7 @@ mod admission;
 mod busy_poll;
 mod calls;
 mod files;
+mod gateway;
 mod groups;
 mod listen_grace;
 mod network;
@@ -41,6 +42,7 @@ use softib_ipc::wake::WakeState;
 use self::adapters::Adapters;
 use self::busy_poll::BusyPoll;
 use self::files::Files;
+use self::gateway::Gateway;
 use self::listen_grace::ListenGrace;
 use self::network::Network;
 use self::nodes::NodeTrees;
@@ -77,6 +79,8 @@ pub struct Server<O> {
     usage: usage::Nodes,
     takeovers: Takeovers,
     files: Files,
+    /// Made when a named node first uses TCP or UDP.
+    gateway: Option<Gateway>,
     listen_grace: ListenGrace,
     network: Option<Network>,
     node_trees: NodeTrees,
@@ -110,6 +114,7 @@ impl<O: Observer> Server<O> {
             usage: usage::Nodes::default(),
             takeovers: Takeovers::default(),
             files: Files::default(),
+            gateway: None,
             listen_grace: ListenGrace::default(),
             network: None,
             node_trees: NodeTrees::default(),
@@ -252,6 +257,11 @@ impl<O: Observer> Server<O> {
                 }
                 self.dispatch_outputs();
                 self.adapters.wake_receivers();
+            }
+            Token::Gateway => {
+                if let Some(gateway) = &mut self.gateway {
+                    gateway.handle_ready(&self.fabric);
+                }
             }
             Token::Listener => {
                 if let Err(error) = self.sessions.accept(&self.poller) {

@@ -32,7 +32,12 @@ impl NodeTrees {
     }
 
     pub fn update(&self, root: &Path, node: NodeId, subnet: &Subnet) -> io::Result<()> {
-        if self.prepared.contains(&node) { self.write(root, &subnet.node(node)) } else { Ok(()) }
+        if !self.prepared.contains(&node) {
+            return Ok(());
+        }
+        let node = subnet.node(node);
+        identity::update(root, &node)?;
+        self.write(root, &node)
     }
 
     fn write(&self, root: &Path, node: &Node) -> io::Result<()> {

@@ -24,6 +24,9 @@ impl<O: Observer> Server<O> {
             let may_steer = !self.fabric.relays_everything();
             self.steer(|network| network.set_steering(may_steer));
         }
+        if let Some(gateway) = &mut self.gateway {
+            gateway.follow(&self.fabric);
+        }
         self.adapters.set_epoch(self.fabric.epoch(), &self.poller);
     }
 
@@ -76,6 +79,11 @@ impl<O: Observer> Server<O> {
                 let root = self.directory.node_root(node);
                 if let Err(error) = self.node_trees.update(&root, node, self.fabric.subnet()) {
                     self.report_trouble("update a node's sysfs files", &error);
+                }
+            }
+            Output::Crashed(node) => {
+                if let Some(gateway) = &mut self.gateway {
+                    gateway.crash(node);
                 }
             }
             Output::Event(record) => self.publish(&record),

@@ -24,6 +24,7 @@ pub(crate) enum Token {
     Network,
     /// The socket, by its descriptor, of one multicast group of that network.
     Group(u32),
+    Gateway,
     Listener,
     Doorbell,
     Timer,
@@ -40,6 +41,7 @@ impl Token {
             Self::Listener => (4, 0),
             Self::Doorbell => (5, 0),
             Self::Timer => (6, 0),
+            Self::Gateway => (20, 0),
             Self::Interrupt => (7, 0),
             Self::Network => (8, 0),
             Self::Group(descriptor) => (9, descriptor.into()),
@@ -55,6 +57,7 @@ impl Token {
             2 => Self::Session(number as u32),
             3 => Self::NoticeSocket(ClientId(number as u32)),
             4 => Self::Listener,
+            20 => Self::Gateway,
             5 => Self::Doorbell,
             6 => Self::Timer,
             8 => Self::Network,

@@ -38,6 +38,10 @@ SIOCGIFCONF lo 127.0.0.1 ib0 127.0.1.2
 ";
     assert_eq!(on(&shell, "b", "identity a"), expected);
     on(&shell, "b", "identity localhost");
+    for line in ["getent hosts a", "getent hosts 127.0.1.1", "head -1 /etc/hosts"] {
+        let words = on(&shell, "b", line);
+        assert_eq!(words.split_whitespace().collect::<Vec<_>>(), ["127.0.1.1", "a"], "{line}");
+    }
 }
 
 #[test]
@@ -148,4 +152,13 @@ fn a_network_namespace_inside_a_node_can_be_set_up() {
             "{output}"
         );
     }
+}
+
+#[test]
+fn an_interface_loses_its_carrier_with_its_port() {
+    let shell = Shell::on_fabric("--nodes a,b --link roce");
+    shell.run("softib fault 'down a'");
+    shell.run("ip link show eth0").assert_contains("NO-CARRIER").assert_contains("state DOWN");
+    assert!(on(&shell, "b", "ip link show eth0").contains("LOWER_UP"));
+    shell.run("softib fault heal; ip link show eth0").assert_contains("LOWER_UP");
 }

@@ -30,6 +30,7 @@ mod networks;
 mod other_users;
 mod pinning;
 mod placement;
+mod ports;
 mod pyverbs;
 mod rdma_cm;
 mod recipes;

@@ -40,6 +40,10 @@ impl Faults {
         }
     }
 
+    pub fn has_unplugged(&self) -> bool {
+        !self.unplugged.is_empty()
+    }
+
     pub fn plug_in_all(&mut self, now: Instant, subnet: &mut Subnet) {
         for port in self.unplugged.clone() {
             self.plug_in(now, port, subnet);

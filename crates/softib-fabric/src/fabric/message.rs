@@ -226,6 +226,8 @@ pub enum Output {
     },
     /// The node's snapshot changed, and with it what sysfs shows.
     NodeChanged(NodeId),
+    /// A rule has cut the node's power. It comes before the kills.
+    Crashed(NodeId),
     Event(Record),
     /// A rule has killed the client, or cut its node's power. The fabric has already forgotten the client.
     Kill {

@@ -13,6 +13,7 @@ mod faults;
 mod files;
 mod hosts;
 mod inspection;
+mod ip;
 mod message;
 mod options;
 mod outbox;

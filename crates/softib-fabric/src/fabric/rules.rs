@@ -67,6 +67,7 @@ impl Fabric {
 
     /// The node comes back at once, remembering nothing.
     fn crash(&mut self, node: NodeId) {
+        self.outbox.push(Output::Crashed(node));
         for client in self.hosts.clients_on(node).map(|(client, _)| client).collect::<Vec<_>>() {
             self.forget_client(client);
             self.outbox.push(Output::Kill { client });

@@ -118,6 +118,11 @@ impl Injector {
         self.rules.iter().filter(|in_force| !in_force.is_spent()).map(|in_force| &in_force.rule)
     }
 
+    pub fn is_partitioned(&self, from: PortId, to: PortId) -> bool {
+        let path = PacketPath { from: Some(from), to: Some(to), via: &[] };
+        self.rules.iter().any(|in_force| in_force.separates(path))
+    }
+
     pub fn poll_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }

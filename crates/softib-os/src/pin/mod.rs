@@ -28,5 +28,7 @@ pub use extent::Lessor;
 pub use fault::{intercept_sigaction, note_signal_mask};
 pub use freed::{Freed, StaleAccess, has_freed_pages, has_stale_access, record_frees};
 pub use gate::Gate;
+#[cfg(target_arch = "x86_64")]
+pub use redirect::go::Runtime as GoRuntime;
 pub use region::{PinError, Region, catch_faults, locked_bytes};
 pub use registry::{Subscription, take_stale_access};

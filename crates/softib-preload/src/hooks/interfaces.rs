@@ -4,11 +4,12 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::mem::zeroed;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use softib_core::device::InterfaceAddress;
 use softib_core::errno::Errno;
-use softib_devfile::rtnetlink::{Address, LOOPBACK, MTU};
+use softib_ipc::identity;
+use softib_ipc::interface::{Address, MTU, firsts};
 
 use super::declare::hooks;
+use super::socket_address::SocketAddress;
 use crate::runtime::errno::{fail, set_errno};
 use crate::runtime::guard::contained;
 use crate::runtime::text::{c_text, copy_text};
@@ -25,47 +26,32 @@ fn mask(held: &Address) -> IpAddr {
 /// Runs `answer` on the node's addresses. `None` on the default node, which has the machine's.
 pub(super) fn with_entries<T>(answer: impl FnOnce(&[Address]) -> T) -> Option<T> {
     let root = node_root::path(settings::on_named_node()?);
-    contained(|| {
-        let loopback = [(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)].map(
-            |(address, prefix_length)| InterfaceAddress {
-                address,
-                prefix_length,
-                interface: LOOPBACK.into(),
-            },
-        );
-        let mut entries = Vec::<Address>::new();
-        for held in loopback.into_iter().chain(softib_ipc::identity::interfaces(root).ok()?) {
-            let known = entries.iter().find(|it| it.name == held.interface).map(|it| it.index);
-            let next = entries.iter().map(|it| it.index).max().unwrap_or(0) + 1;
-            let InterfaceAddress { interface: name, address, prefix_length } = held;
-            entries.push(Address { name, index: known.unwrap_or(next), address, prefix_length });
-        }
-        Some(answer(&entries))
-    })?
+    contained(|| Some(answer(&identity::interfaces(root).ok()?)))?
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-union SocketAddress {
-    any: libc::sockaddr,
-    v4: libc::sockaddr_in,
-    v6: libc::sockaddr_in6,
+/// False too in a network namespace of the process's own, which it may have to set up.
+pub(super) fn has_node_network() -> bool {
+    let is_shared = |it| contained(|| identity::shares_network(node_root::path(it)));
+    settings::on_named_node().and_then(is_shared).unwrap_or(false)
 }
 
 fn socket_address(address: IpAddr) -> SocketAddress {
-    // SAFETY: these are plain integers.
-    let mut result: SocketAddress = unsafe { zeroed() };
-    match address {
-        IpAddr::V4(address) => {
-            result.v4.sin_family = libc::AF_INET as u16;
-            result.v4.sin_addr.s_addr = u32::from_ne_bytes(address.octets());
-        }
-        IpAddr::V6(address) => {
-            result.v6.sin6_family = libc::AF_INET6 as u16;
-            result.v6.sin6_addr.s6_addr = address.octets();
-        }
-    }
-    result
+    SocketAddress::new((address, 0))
+}
+
+fn link_address(first: &Address) -> SocketAddress {
+    let (sll_hatype, mac) = first.hardware();
+    let mut link = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: 0,
+        sll_ifindex: first.index as c_int,
+        sll_hatype,
+        sll_pkttype: 0,
+        sll_halen: mac.len() as u8,
+        sll_addr: [0; 8],
+    };
+    link.sll_addr[..mac.len()].copy_from_slice(&mac);
+    SocketAddress { link }
 }
 
 /// An entry of `getifaddrs`, with all that it points to.
@@ -79,26 +65,50 @@ struct Listed {
 
 /// One block from `calloc`, which is what libc's `freeifaddrs` frees. Null if memory is short.
 fn list(entries: &[Address]) -> *mut libc::ifaddrs {
+    let links = firsts(entries).map(|first| (first, true));
+    let all: Vec<_> = links.chain(entries.iter().map(|entry| (entry, false))).collect();
     // SAFETY: the block has room for every entry, and zeros are a valid `Listed`.
     unsafe {
-        let block = libc::calloc(entries.len(), size_of::<Listed>()).cast::<Listed>();
-        for (index, entry) in entries.iter().enumerate().take_while(|_| !block.is_null()) {
+        let block = libc::calloc(all.len(), size_of::<Listed>()).cast::<Listed>();
+        for (index, &(entry, is_link)) in all.iter().enumerate().take_while(|_| !block.is_null()) {
             let listed = block.add(index);
             (*listed).name = c_text(&entry.name);
+            (*listed).c.ifa_name = (&raw mut (*listed).name).cast();
+            (*listed).c.ifa_addr = (&raw mut (*listed).address).cast();
+            (*listed).c.ifa_flags = entry.flags() as c_uint;
+            if index + 1 < all.len() {
+                (*listed).c.ifa_next = listed.add(1).cast();
+            }
+            if is_link {
+                (*listed).address = link_address(entry);
+                continue;
+            }
             (*listed).address = socket_address(entry.address);
             if matches!(entry.address, IpAddr::V6(address) if address.is_unicast_link_local()) {
                 (*listed).address.v6.sin6_scope_id = entry.index;
             }
             (*listed).mask = socket_address(mask(entry));
-            (*listed).c.ifa_name = (&raw mut (*listed).name).cast();
-            (*listed).c.ifa_addr = (&raw mut (*listed).address).cast();
             (*listed).c.ifa_netmask = (&raw mut (*listed).mask).cast();
-            (*listed).c.ifa_flags = entry.flags() as c_uint;
-            if index + 1 < entries.len() {
-                (*listed).c.ifa_next = listed.add(1).cast();
-            }
         }
         block.cast()
+    }
+}
+
+/// The list and each name come from `malloc`, since libc's `if_freenameindex` frees them. Null if memory is short.
+fn name_index(entries: &[Address]) -> *mut libc::if_nameindex {
+    // SAFETY: the block has room for every interface and the zeros that end it.
+    unsafe {
+        let size = size_of::<libc::if_nameindex>();
+        let block = libc::calloc(entries.len() + 1, size).cast::<libc::if_nameindex>();
+        for (at, first) in firsts(entries).enumerate().take_while(|_| !block.is_null()) {
+            let if_name = libc::strdup(c_text::<{ libc::IFNAMSIZ }>(&first.name).as_ptr());
+            if if_name.is_null() {
+                libc::if_freenameindex(block);
+                return std::ptr::null_mut();
+            }
+            block.add(at).write(libc::if_nameindex { if_index: first.index, if_name });
+        }
+        block
     }
 }
 
@@ -132,6 +142,13 @@ fn describe(
     question: c_ulong,
     request: &mut libc::ifreq,
 ) -> Result<(), Errno> {
+    if question == libc::SIOCGIFNAME {
+        // SAFETY: the union holds plain integers.
+        let index = unsafe { request.ifr_ifru.ifru_ifindex };
+        let entry = entries.iter().find(|it| it.index as c_int == index).ok_or(Errno::ENODEV)?;
+        request.ifr_name = c_text(&entry.name);
+        return Ok(());
+    }
     let name = request.ifr_name.iter().take_while(|byte| **byte != 0).map(|byte| *byte as u8);
     let named = || entries.iter().filter(|entry| name.clone().eq(entry.name.bytes()));
     let first = named().next().ok_or(Errno::ENODEV)?;
@@ -145,7 +162,9 @@ fn describe(
         libc::SIOCGIFMTU => answer.ifru_mtu = MTU as c_int,
         libc::SIOCGIFADDR => answer.ifru_addr = plain(ipv4()?.address),
         libc::SIOCGIFNETMASK => answer.ifru_netmask = plain(mask(ipv4()?)),
-        _ => answer.ifru_hwaddr = hardware_address(first),
+        libc::SIOCGIFHWADDR => answer.ifru_hwaddr = hardware_address(first),
+        // The machine may have an interface of the same name, which must not answer.
+        _ => return Err(Errno::EOPNOTSUPP),
     }
     Ok(())
 }
@@ -173,8 +192,14 @@ pub(super) unsafe fn ioctl(question: c_ulong, argument: *mut c_void) -> Option<R
                 let request = argument.cast::<libc::ifconf>().as_mut()?;
                 with_entries(|entries| configuration(entries, request)).map(Ok)
             }
-            SIOCGIFFLAGS | SIOCGIFINDEX | SIOCGIFMTU | SIOCGIFADDR | SIOCGIFNETMASK
-            | SIOCGIFHWADDR => {
+            SIOCGIFFLAGS
+            | SIOCGIFINDEX
+            | SIOCGIFMTU
+            | SIOCGIFADDR
+            | SIOCGIFNETMASK
+            | SIOCGIFHWADDR
+            | libc::SIOCGIFNAME
+            | libc::SIOCETHTOOL => {
                 let request = argument.cast::<libc::ifreq>().as_mut()?;
                 with_entries(|entries| describe(entries, question, request))
             }
@@ -189,6 +214,9 @@ hooks! { |next, forward|
         // SAFETY: the caller's promise.
         unsafe { found.write(first) };
         if first.is_null() { fail(Errno::ENOMEM) } else { 0 }
+    }
+    fn if_nameindex() -> *mut libc::if_nameindex {
+        with_entries(name_index).unwrap_or_else(forward)
     }
     fn if_nametoindex(name: *const c_char) -> c_uint {
         // SAFETY: the caller's promise.

@@ -1,20 +1,27 @@
 //! The libc functions that we stand in front of.
 //!
-//! These run in every process under `softib run`. Unless a call concerns RDMA, a hook compares an
+//! These run in every process under `softib run`. Unless a call concerns RDMA or a named node, a hook compares an
 //! argument and calls the next definition: it takes no lock and allocates nothing, so it is as
 //! async-signal-safe as that function. `pthread_cancel` unwinds through the hooks, which is why
 //! they are `C-unwind` and hold nothing that has a destructor.
 
 mod declare;
 mod descriptors;
+#[cfg(target_arch = "x86_64")]
+pub mod go;
 mod interfaces;
 pub mod loader;
 mod mappings;
 mod names;
 mod netlink;
 mod paths;
+mod ports;
+#[expect(dead_code)]
+mod proc_net;
 mod seccomp;
 mod signals;
+mod socket_address;
+mod sockets;
 
 /// Looks up every hidden function, so that no signal handler has to.
 pub fn prepare() {
@@ -23,10 +30,10 @@ pub fn prepare() {
         interfaces::HIDDEN,
         mappings::HIDDEN,
         names::HIDDEN,
-        netlink::HIDDEN,
         paths::HIDDEN,
         seccomp::HIDDEN,
         signals::HIDDEN,
+        sockets::HIDDEN,
     ];
     for next in all.into_iter().flatten() {
         next.find();

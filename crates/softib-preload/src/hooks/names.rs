@@ -97,6 +97,60 @@ fn interned(name: &CStr) -> *mut c_char {
     })
 }
 
+/// Looks up a node's name by `look_up`, which takes a numeric address. `None` if no node has that name.
+///
+/// # Safety
+/// `name` is null or a C string, and `found` gives null or the entry that `look_up` has made.
+unsafe fn by_name<R: Copy>(
+    (name, family): (Name, c_int),
+    look_up: impl FnOnce(Name) -> R,
+    found: impl FnOnce(R) -> *mut libc::hostent,
+) -> Option<R> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let result = look_up(address_of(name, family)?.as_ptr());
+        set_entry_name(found(result), name);
+        Some(result)
+    }
+}
+
+/// The same for a node's address, of `size` bytes.
+///
+/// # Safety
+/// `address` is null or has that size. `found` is as above.
+unsafe fn by_address<R: Copy>(
+    (address, size, family): (*const u8, u32, c_int),
+    look_up: impl FnOnce(Name) -> R,
+    found: impl FnOnce(R) -> *mut libc::hostent,
+) -> Option<R> {
+    let root = node_root::path(settings::on_named_node().filter(|_| !address.is_null())?);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let address: IpAddr = match (family, size) {
+            (libc::AF_INET, 4) => address.cast::<[u8; 4]>().read().into(),
+            (libc::AF_INET6, 16) => address.cast::<[u8; 16]>().read().into(),
+            _ => return None,
+        };
+        let (numeric, name): (Numeric, [c_char; 64]) = contained(|| {
+            let (_, name) = find_host(root, |it, _| it == address.to_canonical())?;
+            Some((c_text(&address.to_string()), c_text(&name)))
+        })??;
+        let result = look_up(numeric.as_ptr());
+        set_entry_name(found(result), name.as_ptr());
+        Some(result)
+    }
+}
+
+/// `struct gaicb`.
+#[repr(C)]
+struct Lookup {
+    name: Name,
+    service: Name,
+    hints: *const libc::addrinfo,
+    found: *mut libc::addrinfo,
+    result: c_int,
+}
+
 // A node's name is replaced by its address, which libc then only has to parse.
 hooks! { |next, forward|
     fn gethostname(name: *mut c_char, room: usize) -> c_int {
@@ -154,22 +208,57 @@ hooks! { |next, forward|
             None => forward(),
         }
     }
+    fn getaddrinfo_a(mode: c_int, lookups: *const *mut Lookup, count: c_int, event: Pointer) -> c_int {
+        if host_name().is_none() || count <= 0 {
+            return forward();
+        }
+        // SAFETY: the caller's promise. The copy has room for the list, and libc skips its null entries.
+        unsafe {
+            let rest = libc::calloc(count as usize, size_of::<Pointer>()).cast::<*mut Lookup>();
+            if rest.is_null() {
+                return libc::EAI_MEMORY;
+            }
+            for at in 0..count as usize {
+                match lookups.add(at).read().as_mut() {
+                    Some(it) if address_of(it.name, libc::AF_UNSPEC).is_some() => {
+                        it.result = getaddrinfo(it.name, it.service, it.hints, &mut it.found);
+                    }
+                    _ => rest.add(at).write(lookups.add(at).read()),
+                }
+            }
+            let result = next(mode, rest, count, event);
+            libc::free(rest.cast());
+            result
+        }
+    }
     fn gethostbyname(name: Name) -> *mut libc::hostent {
-        // SAFETY: the caller's promise.
-        let Some(numeric) = (unsafe { address_of(name, libc::AF_INET) }) else { return forward() };
-        // SAFETY: the name is a C string.
-        let entry = unsafe { next(numeric.as_ptr()) };
-        // SAFETY: the entry is libc's.
-        unsafe { set_entry_name(entry, name) };
-        entry
+        // SAFETY: the caller's promise, and our address is a C string.
+        unsafe { by_name((name, libc::AF_INET), |it| next(it), |entry| entry) }.unwrap_or_else(forward)
+    }
+    fn gethostbyname2(name: Name, family: c_int) -> *mut libc::hostent {
+        // SAFETY: the caller's promise, and our address is a C string.
+        unsafe { by_name((name, family), |it| next(it, family), |entry| entry) }.unwrap_or_else(forward)
+    }
+    fn gethostbyaddr(address: *const u8, size: u32, family: c_int) -> *mut libc::hostent {
+        // SAFETY: the caller's promise, and our address is a C string.
+        unsafe { by_address((address, size, family), |it| gethostbyname2(it, family), |entry| entry) }
+            .unwrap_or_else(forward)
     }
     fn gethostbyname_r(name: Name, entry: Pointer, buffer: Pointer, room: usize, found: *mut *mut libc::hostent, error: Pointer) -> c_int {
-        // SAFETY: the caller's promise.
-        let Some(numeric) = (unsafe { address_of(name, libc::AF_INET) }) else { return forward() };
-        // SAFETY: the name is a C string, and the rest is the caller's promise.
-        let result = unsafe { next(numeric.as_ptr(), entry, buffer, room, found, error) };
-        // SAFETY: the call has left null or its result there.
-        unsafe { set_entry_name(*found, name) };
-        result
+        // SAFETY: the caller's promise, and our address is a C string.
+        unsafe { by_name((name, libc::AF_INET), |it| next(it, entry, buffer, room, found, error), |_| *found) }
+            .unwrap_or_else(forward)
+    }
+    fn gethostbyname2_r(name: Name, family: c_int, entry: Pointer, buffer: Pointer, room: usize, found: *mut *mut libc::hostent, error: Pointer) -> c_int {
+        // SAFETY: the caller's promise, and our address is a C string.
+        unsafe { by_name((name, family), |it| next(it, family, entry, buffer, room, found, error), |_| *found) }
+            .unwrap_or_else(forward)
+    }
+    fn gethostbyaddr_r(address: *const u8, size: u32, family: c_int, entry: Pointer, buffer: Pointer, room: usize, found: *mut *mut libc::hostent, error: Pointer) -> c_int {
+        // SAFETY: the caller's promise, and our address is a C string.
+        unsafe {
+            let look_up = |it| gethostbyname2_r(it, family, entry, buffer, room, found, error);
+            by_address((address, size, family), look_up, |_| *found).unwrap_or_else(forward)
+        }
     }
 }

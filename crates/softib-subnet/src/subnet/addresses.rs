@@ -157,7 +157,7 @@ impl Network {
     }
 
     /// Prefers a port that can reach the owner, then the destination's own IP subnet, then a link that is up.
-    fn choose_source(
+    pub(super) fn choose_source(
         &self,
         node: NodeId,
         destination: IpAddr,
@@ -199,7 +199,7 @@ impl Network {
     }
 }
 
-fn is_on_link(held: &InterfaceAddress, destination: IpAddr) -> bool {
+pub(super) fn is_on_link(held: &InterfaceAddress, destination: IpAddr) -> bool {
     let bits = |address: IpAddr| u128::from_be_bytes(Gid::from(address).0);
     let mapped_prefix = if destination.is_ipv4() { 96 } else { 0 };
     (bits(held.address) ^ bits(destination)).leading_zeros()

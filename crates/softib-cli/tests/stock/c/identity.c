@@ -1,4 +1,5 @@
 /* Prints what each of libc's interfaces says of the host in argv[1], and of this host. */
+#define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <assert.h>
 #include <ifaddrs.h>
@@ -23,6 +24,13 @@ static void look_up(const char *host)
 	char name[64];
 	assert(getnameinfo(found->ai_addr, found->ai_addrlen, name, sizeof name, NULL, 0, 0) == 0);
 	printf("getnameinfo %s\n", name);
+	struct in_addr address = ((struct sockaddr_in *)found->ai_addr)->sin_addr;
+	entry = gethostbyaddr(&address, sizeof address, AF_INET);
+	assert(strcmp(entry->h_name, name) == 0 && memcmp(entry->h_addr, &address, sizeof address) == 0);
+	assert(memcmp(gethostbyname2(host, AF_INET)->h_addr, &address, sizeof address) == 0);
+	struct gaicb lookup = {host, "7", &hints}, *lookups = &lookup;
+	assert(getaddrinfo_a(GAI_WAIT, &lookups, 1, NULL) == 0 && gai_error(&lookup) == 0);
+	assert(memcmp(lookup.ar_result->ai_addr, found->ai_addr, found->ai_addrlen) == 0);
 	freeaddrinfo(found);
 }
 
@@ -34,6 +42,11 @@ static void list_interfaces(void)
 	for (struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
 		if (entry->ifa_addr->sa_family == AF_INET)
 			printf(" %s %s", entry->ifa_name, text(entry->ifa_addr));
+	struct if_nameindex *names = if_nameindex(), *named = names;
+	for (struct ifaddrs *entry = list; entry->ifa_addr->sa_family == AF_PACKET; entry = entry->ifa_next)
+		assert(strcmp(named++->if_name, entry->ifa_name) == 0);
+	assert(named > names && !named->if_index);
+	if_freenameindex(names);
 	freeifaddrs(list);
 
 	struct ifreq requests[8];

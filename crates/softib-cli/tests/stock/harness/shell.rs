@@ -238,6 +238,8 @@ impl Shell {
         server.wait_until("listener", || {
             port.has_tcp_listener(server.id())
                 || self.fabric.is_some() && has_cm_listener(&self.status(), port.number)
+                || self.environment.contains_key("SOFTIB_NODE")
+                    && self.spawn_on(port, "softib wait --timeout 0 $PORT").wait().status == 0
         });
         server
     }

@@ -6,8 +6,9 @@
 use std::arch::naked_asm;
 use std::ffi::c_long;
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::patch::{self, Wrapped};
 use crate::pin::calls::{INTERCEPTED, intercept};
@@ -23,19 +24,17 @@ const STACK_SIZE: usize = 256 << 10;
 const NUMBERS: usize = 512;
 
 /// By the number of a system call.
-static IS_INTERCEPTED: [bool; NUMBERS] = {
-    let (mut table, mut index) = ([false; NUMBERS], 0);
-    while index < INTERCEPTED.len() {
-        table[INTERCEPTED[index] as usize] = true;
-        index += 1;
-    }
-    table
-};
+static IS_INTERCEPTED: [AtomicBool; NUMBERS] = [const { AtomicBool::new(false) }; NUMBERS];
+
+/// Makes a system call in another way, and returns its result as the C library does. `None` declines.
+pub type Handler = unsafe fn(c_long, [usize; 6]) -> Option<isize>;
+
+static HANDLER: OnceLock<Handler> = OnceLock::new();
 
 static ORIGINAL_SYSTEM_CALL: AtomicUsize = AtomicUsize::new(0);
 
 /// The code of a Go program.
-pub(super) struct Runtime(Range<usize>);
+pub struct Runtime(Range<usize>);
 
 impl Runtime {
     pub fn find() -> Option<Self> {
@@ -59,7 +58,20 @@ impl Runtime {
             .then_some(Wrapped { function: found as usize, wrapper: wrapper as usize })
     }
 
-    pub fn redirect(&self) {
+    /// Has `handler` make the calls with these numbers.
+    pub fn divert(&self, numbers: impl IntoIterator<Item = c_long>, handler: Handler) {
+        HANDLER.get_or_init(|| handler);
+        self.intercept(numbers);
+    }
+
+    pub(super) fn redirect(&self) {
+        self.intercept(INTERCEPTED);
+    }
+
+    fn intercept(&self, numbers: impl IntoIterator<Item = c_long>) {
+        for number in numbers {
+            IS_INTERCEPTED[number as usize].store(true, SeqCst);
+        }
         let Some(general) = self.function(SYSTEM_CALL, system_call) else { return };
         if ORIGINAL_SYSTEM_CALL.swap(general.function, SeqCst) == 0 {
             let wrapped: Vec<_> =
@@ -166,7 +178,9 @@ unsafe extern "C" fn run(&[number, a, b, c, d, e, f]: &[usize; 7]) -> isize {
     // SAFETY: the program has asked for just this call.
     let call = || unsafe { libc::syscall(number, a, b, c, d, e, f) as isize };
     // SAFETY: these are its arguments.
-    match unsafe { intercept(number, &[a, b, c, d, e], call) } {
+    let handled = HANDLER.get().and_then(|handler| unsafe { handler(number, [a, b, c, d, e, f]) });
+    // SAFETY: likewise.
+    match handled.unwrap_or_else(|| unsafe { intercept(number, &[a, b, c, d, e], call) }) {
         -1 => -(std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO) as isize),
         result => result,
     }

@@ -2,7 +2,7 @@
 
 mod c_library;
 #[cfg(target_arch = "x86_64")]
-mod go;
+pub(super) mod go;
 mod patch;
 
 use std::sync::Once;
