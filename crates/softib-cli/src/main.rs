@@ -32,6 +32,7 @@ mod ssh;
 mod ssh_path;
 mod status;
 mod supervise;
+mod topology_file;
 mod wait;
 mod watcher;
 

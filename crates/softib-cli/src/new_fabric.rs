@@ -1,7 +1,6 @@
 //! The options that describe a new fabric.
 
 use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -13,7 +12,7 @@ use softib_ipc::Clock;
 use softib_ipc::directory::{Directory, Mark};
 use softib_ipc::network::Endpoint;
 use softib_server::Server;
-use softib_subnet::topology::{self, Topology};
+use softib_subnet::topology::Topology;
 
 use crate::choices::ScheduleArgs;
 use crate::diagnose::ReportArgs;
@@ -21,7 +20,7 @@ use crate::limit::Limit;
 use crate::message::BadUsage;
 use crate::observer::Observers;
 use crate::recorder::CaptureArgs;
-use crate::{library, output_file};
+use crate::{library, output_file, topology_file};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Link {
@@ -49,7 +48,7 @@ pub struct FabricArgs {
     /// Hosts on one switch, such as a,b,c, at 127.0.1.1, 127.0.1.2 and so on
     #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with = "topology")]
     nodes: Vec<String>,
-    /// Read the fabric from TOML, from ibnetdiscover's output, or from an ibsim file
+    /// Read the fabric from TOML, the output of ibnetdiscover or iblinkinfo, an ibsim file, or Slurm's topology.conf
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     /// Be a RoCEv2 port on the real network, at this local address or interface
@@ -146,9 +145,7 @@ impl FabricArgs {
         let link =
             if self.link == Some(Link::Roce) { LinkLayer::Roce } else { LinkLayer::InfiniBand };
         if let Some(path) = &self.topology {
-            let bytes =
-                read_topology(path).with_context(|| format!("cannot read {}", path.display()))?;
-            Ok(Topology::parse(&path.to_string_lossy(), &bytes)?)
+            topology_file::load(path)
         } else if self.nodes.is_empty() {
             Ok(Topology::single(link, host_addresses()))
         } else {
@@ -187,13 +184,6 @@ impl Plan {
         self.endpoint.map(|endpoint| server.join_network(endpoint)).transpose()?;
         Ok(server)
     }
-}
-
-/// Reads just enough of an oversized file for the parser to refuse it.
-fn read_topology(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(topology::MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 /// Where a sandbox hides them, the node still answers to the loopback addresses.

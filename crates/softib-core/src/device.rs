@@ -91,7 +91,7 @@ pub struct Port {
     pub active_mtu: Mtu,
     pub active_width: u8,
     /// As in `ibv_port_attr`: one bit for each lane speed, from SDR up.
-    pub active_speed: u8,
+    pub active_speed: u16,
     pub bad_pkey_count: u16,
     pub bad_qkey_count: u16,
     /// The whole table; an empty entry is [`Gid::ZERO`].

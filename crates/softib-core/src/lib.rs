@@ -13,5 +13,6 @@ pub mod schedule;
 pub mod severity;
 pub mod site;
 pub mod spelling;
+pub mod text;
 pub mod time;
 pub mod verb;

@@ -3,29 +3,51 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// The speed of one lane.
+/// The speed of one lane, in the order of the bits of `ibv_port_attr`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Speed {
     Sdr,
     Ddr,
     Qdr,
+    /// Mellanox's variant of QDR, which PortInfo reports as that.
+    Fdr10,
     Fdr,
     Edr,
     Hdr,
     Ndr,
+    /// PortInfo has a field of its own for it, and reports NDR in the older one.
+    Xdr,
 }
 
-/// FDR10 is one vendor's variant of QDR, and PortInfo reports it as that.
-const SPEED_NAMES: [(&str, Speed); 8] = [
-    ("SDR", Speed::Sdr),
-    ("DDR", Speed::Ddr),
-    ("QDR", Speed::Qdr),
-    ("FDR", Speed::Fdr),
-    ("EDR", Speed::Edr),
-    ("HDR", Speed::Hdr),
-    ("NDR", Speed::Ndr),
-    ("FDR10", Speed::Qdr),
+/// With its name, and a lane's megabits a second.
+const SPEEDS: [(Speed, &str, u32); 9] = [
+    (Speed::Sdr, "SDR", 2_500),
+    (Speed::Ddr, "DDR", 5_000),
+    (Speed::Qdr, "QDR", 10_000),
+    (Speed::Fdr10, "FDR10", 10_000),
+    (Speed::Fdr, "FDR", 14_000),
+    (Speed::Edr, "EDR", 25_000),
+    (Speed::Hdr, "HDR", 50_000),
+    (Speed::Ndr, "NDR", 100_000),
+    (Speed::Xdr, "XDR", 200_000),
 ];
+
+impl Speed {
+    /// Its bit in a mask of speeds.
+    pub const fn bit(self) -> u16 {
+        1 << self as u16
+    }
+
+    /// The mask of it and all slower speeds.
+    pub const fn and_slower(self) -> u16 {
+        self.bit() * 2 - 1
+    }
+
+    /// The mask that PortInfo's fields of speeds and of extended speeds make.
+    pub fn mask(speeds: u8, extended_speeds: u8) -> u16 {
+        u16::from(speeds & 0b111) | u16::from(extended_speeds & 0b1111) << Self::Fdr as u16
+    }
+}
 
 /// Lane counts in the order of their bits in PortInfo.
 const WIDTHS: [u8; 5] = [1, 4, 8, 12, 2];
@@ -62,24 +84,17 @@ impl Default for Rate {
 }
 
 impl Rate {
-    /// The best that these masks of PortInfo allow. Every port can do 1xSDR.
-    pub fn best(widths: u8, speeds: u8, extended_speeds: u8) -> Self {
+    /// The best in PortInfo's mask of widths and a mask of speeds. Every port can do 1xSDR.
+    ///
+    /// So it is also the inverse of [`Self::width_code`] and [`Self::verbs_speed_code`].
+    pub fn of_verbs_codes(widths: u8, speeds: u16) -> Self {
         let lanes = WIDTHS
             .iter()
             .enumerate()
             .filter(|(bit, _)| widths >> bit & 1 != 0)
             .map(|(_, &lanes)| lanes);
-        let mask = u16::from(speeds & 0b111) | u16::from(extended_speeds) << Speed::Fdr as u8;
-        let speeds = SPEED_NAMES
-            .iter()
-            .map(|&(_, speed)| speed)
-            .filter(|&speed| mask >> speed as u8 & 1 != 0);
+        let speeds = SPEEDS.iter().map(|&(speed, ..)| speed).filter(|it| speeds & it.bit() != 0);
         Self { lanes: lanes.max().unwrap_or(1), speed: speeds.max().unwrap_or(Speed::Sdr) }
-    }
-
-    /// The inverse of [`Self::width_code`] and [`Self::verbs_speed_code`].
-    pub fn of_verbs_codes(width: u8, speed: u8) -> Self {
-        Self::best(width, speed, speed >> 4)
     }
 
     /// The mask of the widths that a port of this rate can run at. 2x came with HDR.
@@ -95,8 +110,7 @@ impl Rate {
     }
 
     pub fn megabits(self) -> u32 {
-        let lane = [2_500, 5_000, 10_000, 14_000, 25_000, 50_000, 100_000][self.speed as usize];
-        lane * u32::from(self.lanes)
+        SPEEDS[self.speed as usize].2 * u32::from(self.lanes)
     }
 
     /// The width's bit in PortInfo and `ibv_port_attr`.
@@ -111,15 +125,12 @@ impl Rate {
 
     /// The speed's bit in PortInfo's field of extended speeds, or zero.
     pub fn extended_speed_code(self) -> u8 {
-        (self.speed as u8).checked_sub(Speed::Fdr as u8).map_or(0, |bit| 1 << bit)
+        (self.speed.min(Speed::Ndr).bit() >> Speed::Fdr as u16) as u8
     }
 
-    /// The speed's bit in `ibv_port_attr`, which has FDR10 between the two fields.
-    pub fn verbs_speed_code(self) -> u8 {
-        match self.extended_speed_code() {
-            0 => self.speed_code(),
-            extended => extended << 4,
-        }
+    /// The speed's bit in `ibv_port_attr`.
+    pub fn verbs_speed_code(self) -> u16 {
+        self.speed.bit()
     }
 }
 
@@ -129,14 +140,13 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self, String> {
         let parsed = text.split_once(['x', 'X']).and_then(|(lanes, speed)| {
             let lanes = lanes.parse().ok().filter(|lanes| WIDTHS.contains(lanes))?;
-            let named =
-                SPEED_NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(speed.trim()));
-            Some(Self { lanes, speed: named?.1 })
+            let named = SPEEDS.iter().find(|(_, name, _)| name.eq_ignore_ascii_case(speed.trim()));
+            Some(Self { lanes, speed: named?.0 })
         });
         parsed.ok_or_else(|| {
             format!(
-                "{text:?} is not a rate: write 1x, 2x, 4x, 8x or 12x, then SDR, DDR, QDR, FDR, EDR, \
-                 HDR or NDR, as in \"4xEDR\""
+                "{text:?} is not a rate: write 1x, 2x, 4x, 8x or 12x, then SDR, DDR, QDR, FDR10, FDR, \
+                 EDR, HDR, NDR or XDR, as in \"4xEDR\""
             )
         })
     }
@@ -150,6 +160,6 @@ impl fmt::Display for Rate {
 
 impl fmt::Display for Speed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(SPEED_NAMES[*self as usize].0)
+        f.write_str(SPEEDS[*self as usize].1)
     }
 }

@@ -55,11 +55,12 @@ impl NodeTrees {
     }
 }
 
-/// The named node, or else the first.
+/// The named node, or else the default one.
 pub(crate) fn find(subnet: &Subnet, name: Option<&str>) -> io::Result<NodeId> {
     const SHOWN: usize = 8;
     let count = subnet.node_count();
-    if let Some(node) = name.map_or((count > 0).then_some(NodeId(0)), |name| subnet.find_node(name))
+    if let Some(node) =
+        name.map_or((count > 0).then(|| subnet.default_node()), |name| subnet.find_node(name))
     {
         return Ok(node);
     }

@@ -10,7 +10,6 @@ use std::{fmt, thread};
 use futures_channel::oneshot;
 use futures_executor::LocalPool;
 use futures_task::LocalSpawn;
-use softib_core::device::NodeId;
 use softib_core::id::ClientId;
 use softib_core::schedule::Choice;
 use softib_fabric::fabric::{Options, Request};
@@ -87,7 +86,8 @@ impl Simulation {
         if self.driver.shared_world().world.fabric().subnet().node_count() == 0 {
             return Err(Error::invalid("the fabric has no nodes"));
         }
-        Node::new(simulated::start(&self.driver.shared_world, NodeId(0))?)
+        let node = self.driver.shared_world().world.fabric().subnet().default_node();
+        Node::new(simulated::start(&self.driver.shared_world, node)?)
     }
 
     /// Puts a rule in the language of `softib run --fault` into force. With `at=`, it can strike during a run.

@@ -1,4 +1,4 @@
-//! Topology files in both formats. A small one that loads must also come up.
+//! Topology files in every format. A small one that loads must also come up.
 
 use softib_core::device::NodeId;
 use softib_fabric::fabric::{Fabric, Options};
@@ -7,8 +7,13 @@ use softib_subnet::topology::Topology;
 use crate::seeds::{self, Seeds};
 
 pub fn run(bytes: &[u8]) {
-    match Topology::parse("fuzz", bytes) {
-        Ok(topology) if topology.devices.len() <= 64 => {
+    // Each included file holds what follows the first form feed.
+    let mut files = bytes.splitn(2, |&byte| byte == b'\x0c');
+    let (first, included) = (files.next().unwrap_or_default(), files.next().unwrap_or_default());
+    let loaded = Topology::load("fuzz", first, &|_| Ok(included.into()));
+    loaded.iter().flat_map(|(_, notes)| notes).for_each(|note| crate::assert_printable(note));
+    match loaded {
+        Ok((topology, _)) if topology.devices.len() <= 64 => {
             let Ok(fabric) = Fabric::new(&topology, Options::default()) else { return };
             (0..topology.hosts.len() as u32)
                 .for_each(|node| _ = fabric.subnet().node(NodeId(node)));
@@ -51,5 +56,18 @@ pub fn seeds() -> Seeds {
     let raw = tests.split("r#\"").skip(1).filter_map(|rest| rest.split("\"#").next());
     let plain = tests.replace("\\\n", "").replace("\\\"", "\u{1}").replace("\\n", "\n");
     let plain = plain.split('"').map(|text| text.replace('\u{1}', "\"").replace("\\t", "\t"));
-    examples.chain(raw).chain([EVERY_KEY]).map(String::from).chain(plain).map(Vec::from).collect()
+    let texts = examples.chain(raw).chain([EVERY_KEY]).map(String::from).chain(plain);
+    texts.chain(other_formats()).map(Vec::from).collect()
+}
+
+fn other_formats() -> Vec<String> {
+    let [ports, links, slurm, ibsim] = ["ports.txt", "links.txt", "topology.conf", "modules.net"]
+        .map(|name| seeds::text_of(&format!("testdata/topologies/{name}")));
+    let one_line = r#"0x1 "s" 1 1[ ] ==( 4X 2.5 Gbps Active/ LinkUp)==> 0x2 2 1[ ] "a b" ( )"#;
+    let in_pieces = format!("{EVERY_KEY}#{}\n[[node]]\nname = 'b'\n", "-".repeat(17 << 10));
+    let includes = [
+        format!("include \"other\"\ndo ReLink \"Host 3\"\n\x0c{ibsim}"),
+        format!("Include other\nBlockName=a Nodes=x\nBlockName=b Nodes=y\n\x0c{slurm}"),
+    ];
+    [ports, links, slurm, ibsim, one_line.into(), in_pieces].into_iter().chain(includes).collect()
 }

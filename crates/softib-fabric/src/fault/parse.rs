@@ -306,7 +306,7 @@ mod tests {
     #[test]
     fn a_rule_is_narrowed_by_place_direction_and_opcode() {
         let rule =
-            action(" delay\trc by=1.5ms jitter=20us from=a link=s1:s2 opcode=0x04 rate=0.1%");
+            action(" delay\trc by=1.5ms jitter=20µs from=a link=s1:s2 opcode=0x04 rate=0.1%");
         let Action::Packets { effect, traffic, scope, trigger } = rule else { panic!("{rule:?}") };
         let (by, jitter) = (Duration::from_micros(1500), Duration::from_micros(20));
         assert_eq!(effect, Effect::Delay(Delay { by, jitter }));

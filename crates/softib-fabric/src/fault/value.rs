@@ -29,6 +29,8 @@ fn quantity(text: &str) -> Option<(f64, &str)> {
 pub fn duration(text: &str) -> Result<Duration, Wrong> {
     const EXPECTED: &str = "a time of at most a day in ns, us, ms or s";
     let (number, unit) = quantity(text).ok_or_else(|| wrong(EXPECTED, "2ms"))?;
+    // The micro sign, and the Greek letter that looks the same.
+    let unit = if matches!(unit, "\u{b5}s" | "\u{3bc}s") { "us" } else { unit };
     match UNITS.iter().find(|(name, _)| *name == unit) {
         Some((_, scale)) if number * scale <= LONGEST_SECONDS => {
             Ok(Duration::from_nanos((number * scale * 1e9).round() as u64))

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use softib_core::device::{Device, LinkLayer, Port, PortState};
 use softib_core::errno::Errno;
+use softib_core::rate::Speed;
 use softib_ipc::directory::Mark;
 use softib_wire::{Gid, PKey};
 
@@ -55,7 +56,8 @@ fn attributes(device: &Device, port: &Port) -> Result<ibv_port_attr> {
         sm_sl: port.sm_service_level,
         subnet_timeout: port.subnet_timeout,
         active_width: port.active_width,
-        active_speed: port.active_speed,
+        // Linux shows XDR as NDR in the narrow field.
+        active_speed: port.active_speed.min(Speed::Ndr.bit()) as u8,
         active_speed_ex: port.active_speed.into(),
         phys_state: port.physical_state,
         link_layer: if is_roce { 2 } else { 1 },

@@ -1,13 +1,12 @@
 //! Links going up and down.
 
 use softib_core::device::{PortId, PortState};
-use softib_core::rate::Rate;
+use softib_core::rate::{Rate, Speed};
 use softib_wire::Gid;
-use softib_wire::mad::smp::PortInfo;
 
 use super::Event;
 use super::network::Network;
-use super::port::physical;
+use super::port::{PortEntry, physical};
 
 impl Network {
     /// Plugs in or pulls this end of the port's cable.
@@ -55,7 +54,7 @@ impl Network {
             _ => (PortState::Down, physical::POLLING),
         };
         if let Some(peer) = entry.spec.peer.filter(|_| up) {
-            let rate = negotiate(&entry.info, &self[peer].info);
+            let rate = negotiate(entry, &self[peer]);
             self[port].set_rate(rate);
         }
         self[port].info.port_physical_state = physical_state;
@@ -88,12 +87,13 @@ impl Network {
     }
 }
 
-fn negotiate(one: &PortInfo, other: &PortInfo) -> Rate {
-    Rate::best(
-        one.link_width_enabled & other.link_width_enabled,
-        one.link_speed_enabled & other.link_speed_enabled,
-        one.link_speed_ext_enabled & other.link_speed_ext_enabled,
-    )
+fn negotiate(one: &PortEntry, other: &PortEntry) -> Rate {
+    let mut speeds = one.enabled_speeds() & other.enabled_speeds();
+    // It is one vendor's, so a faster link does not fall back to it.
+    if ![one, other].iter().any(|end| end.spec.rate.speed == Speed::Fdr10) {
+        speeds &= !Speed::Fdr10.bit();
+    }
+    Rate::of_verbs_codes(one.info.link_width_enabled & other.info.link_width_enabled, speeds)
 }
 
 /// Moves every GID but the first to a free index, as Linux does when the old entries are still in use.

@@ -15,6 +15,11 @@ impl Subnet {
         self.network.hosts.len()
     }
 
+    /// Where a command runs unless it names a node.
+    pub fn default_node(&self) -> NodeId {
+        self.default_node
+    }
+
     pub fn node(&self, id: NodeId) -> Node {
         let host = &self.network.hosts[id.0 as usize];
         Node {

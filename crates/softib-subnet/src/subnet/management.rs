@@ -86,6 +86,9 @@ impl Subnet {
 
     fn answer_unclaimed(&mut self, now: Instant, at: PortId, request: &Datagram) -> Datagram {
         let (header, port) = (request.header(), self.network.end_port(at));
+        if let Some(response) = self.network.answer_vendor_class(at, request) {
+            return response;
+        }
         let is_sm_port = self
             .manager
             .as_ref()

@@ -38,7 +38,7 @@ pub use output::Output;
 use queries::Queries;
 pub use queries::{Answer, Group, Join, Path, PathQuery, QueryId, ServiceQuery};
 use serde::{Deserialize, Serialize};
-use softib_core::device::PortId;
+use softib_core::device::{NodeId, PortId};
 use softib_core::id::FileId;
 use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
@@ -59,6 +59,7 @@ pub enum Manager {
 /// Everything between the adapters' queue pairs, and all that manages it.
 pub struct Subnet {
     network: Network,
+    default_node: NodeId,
     manager: Option<BuiltIn>,
     services: Services,
     /// Only for a real manager: the built-in one sees the ports themselves.
@@ -79,6 +80,7 @@ impl Subnet {
         let (services, traps, queries, transactions, umad_files, issm_files) = Default::default();
         let mut subnet = Self {
             network,
+            default_node: topology.default_host,
             manager,
             services,
             traps,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use softib_core::device::{LinkLayer, Port, PortId, PortState, admitting_key};
-use softib_core::rate::Rate;
+use softib_core::rate::{Rate, Speed};
 use softib_core::time::Instant;
 use softib_wire::mad::smp::{PortInfo, SlToVlTable, VlArbitrationTable, capability};
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
@@ -19,6 +19,8 @@ const EIGHT_LANES: u8 = 4;
 const WIDTH_2X: u16 = 1 << 4;
 const SPEED_HDR: u16 = 1 << 5;
 const SPEED_NDR: u16 = 1 << 10;
+const EXTENDED_SPEEDS_2: u16 = 1 << 11;
+const SPEED_XDR: u16 = 1 << 12;
 
 /// Values of PortInfo's physical state.
 pub(super) mod physical {
@@ -32,6 +34,8 @@ pub(super) struct PortEntry {
     pub info: PortInfo,
     /// What the link runs at: the best that both ends allow.
     pub rate: Rate,
+    /// What a manager last set in Mellanox's extended PortInfo.
+    pub is_fdr10_enabled: bool,
     /// The same for all ports that cables join: they form one subnet.
     pub island: PortId,
     /// Whether this end of the cable is pulled.
@@ -59,7 +63,7 @@ impl PortEntry {
         let info = PortInfo {
             gid_prefix: Gid::DEFAULT_PREFIX,
             capability_mask: capabilities(&spec, is_switch),
-            capability_mask2: WIDTH_2X | SPEED_HDR | SPEED_NDR,
+            capability_mask2: WIDTH_2X | SPEED_HDR | SPEED_NDR | EXTENDED_SPEEDS_2 | SPEED_XDR,
             link_width_supported: widths,
             link_width_enabled: widths,
             link_width_active: rate.width_code(),
@@ -86,6 +90,7 @@ impl PortEntry {
             spec,
             info,
             rate,
+            is_fdr10_enabled: rate.speed >= Speed::Fdr10,
             island: PortId::default(),
             unplugged: false,
             pkeys: vec![PKey::DEFAULT],
@@ -130,6 +135,19 @@ impl PortEntry {
 
     pub fn admits(&self, key: PKey) -> bool {
         admitting_key(&self.pkeys, key).is_some()
+    }
+
+    /// The mask of the speeds that it may train to. FDR10 goes off with QDR, and XDR with NDR.
+    pub fn enabled_speeds(&self) -> u16 {
+        let mut speeds =
+            Speed::mask(self.info.link_speed_enabled, self.info.link_speed_ext_enabled);
+        if self.is_fdr10_enabled && speeds & Speed::Qdr.bit() != 0 {
+            speeds |= Speed::Fdr10.bit();
+        }
+        if self.spec.rate.speed == Speed::Xdr && speeds & Speed::Ndr.bit() != 0 {
+            speeds |= Speed::Xdr.bit();
+        }
+        speeds
     }
 
     pub fn set_rate(&mut self, rate: Rate) {

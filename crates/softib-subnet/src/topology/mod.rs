@@ -1,9 +1,16 @@
 //! What a fabric is made of, and the files that describe one.
 
 mod builder;
+#[cfg(test)]
+mod format_tests;
+mod inventory;
+mod listing;
+mod load;
 mod netfile;
 mod place;
 mod shapes;
+mod slurm;
+mod source;
 #[cfg(test)]
 mod tests;
 mod toml;
@@ -12,6 +19,7 @@ pub(crate) use place::PlaceName;
 use softib_core::device::{InterfaceAddress, Limits, NodeId, PortId};
 use softib_core::rate::Rate;
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
+pub use source::Include;
 
 /// The longest topology file, in bytes.
 pub const MAX_FILE_SIZE: usize = 32 << 20;
@@ -25,6 +33,8 @@ pub const GID_TABLE_LEN: usize = 32;
 pub struct Topology {
     /// The hosts' names. The default node has none.
     pub hosts: Vec<Option<String>>,
+    /// Where a command runs unless it names a host.
+    pub default_host: NodeId,
     pub devices: Vec<DeviceSpec>,
     pub networks: Vec<EthernetNetwork>,
     pub settings: Settings,
@@ -146,28 +156,6 @@ impl DeviceSpec {
 }
 
 impl Topology {
-    /// Reads our TOML, or what ibnetdiscover prints or ibsim reads. `file_name` is only for errors.
-    pub fn parse(file_name: &str, contents: &[u8]) -> Result<Self, Error> {
-        Self::parse_contents(contents)
-            .map_err(|error| Error { file: Some(file_name.into()), ..error })
-    }
-
-    fn parse_contents(contents: &[u8]) -> Result<Self, Error> {
-        if contents.len() > MAX_FILE_SIZE {
-            return Err(Error::new(format!(
-                "a topology file holds at most {} MiB",
-                MAX_FILE_SIZE >> 20
-            )));
-        }
-        if contents.contains(&0) {
-            return Err(Error::new("this is not UTF-8 text: it holds NUL bytes"));
-        }
-        // Bytes that are not UTF-8 can only be in comments and descriptions, or fail as names.
-        let text = String::from_utf8_lossy(contents);
-        let text = text.trim_start_matches('\u{feff}');
-        if netfile::is_netfile(text) { netfile::parse(text) } else { toml::parse(text) }
-    }
-
     /// Gives every port this MTU.
     pub fn set_mtu(&mut self, mtu: Mtu) {
         for port in self.devices.iter_mut().flat_map(|device| &mut device.ports) {

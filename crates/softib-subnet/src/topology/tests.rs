@@ -176,9 +176,9 @@ fn an_ibsim_file_names_nodes_by_their_ids() {
 
 #[test]
 fn ibsims_link_options_are_masks() {
-    for (options, rate) in [("w=2 s=7", "4xQDR"), ("w=3 e=1", "4xFDR"), ("w=4 s=0", "8xEDR")] {
+    for (options, rate) in [("w=2 s=7", "4xQDR"), ("w=3 e=1", "4xFDR"), ("w=4 s=0", "8xQDR")] {
         let topology = parse(&format!(
-            "Switch 8 \"S\"\n[1] \"H\"[1] {options}\n\nHca 1 \"H\"\n[1] \"S\"[1]\n"
+            "Switch 8 \"S\"\n[1] \"H\"[1] {options}\n\nHca 1 \"H\"\n[1] \"S\"[1] {options}\n"
         ));
         assert_eq!(topology.devices[1].ports[0].rate.to_string(), rate);
     }
@@ -253,8 +253,8 @@ fn a_wrong_file_is_refused_with_its_line_and_cause() {
             "caguid=0x2c90300a00000",
             "file:25: the GUID 0x0002c90300a00000 already belongs to top",
         ),
-        ("devid=0x101b", "device=0x101b", "file:19: unknown key \"device\""),
-        ("Non-Chassis Nodes", "include other", "file:16: ibsim's `include` is not supported"),
+        ("devid=0x101b", "devid=0x101b0", "file:19: devid is a number of up to 16 bits"),
+        ("Non-Chassis Nodes", "include \"other\"", "file:16: cannot include \"other\""),
     ];
     for (file, cases) in [(RAILS, &toml[..]), (CLUSTER, &netfile[..])] {
         for (right, wrong, expected) in cases {

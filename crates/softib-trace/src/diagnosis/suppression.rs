@@ -25,10 +25,8 @@ pub struct BadSuppression {
 
 impl Suppressions {
     pub fn parse(bytes: &[u8]) -> Result<Self, BadSuppression> {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
         let mut rules = Vec::new();
-        for (index, line) in text.split(['\n', '\r']).enumerate() {
+        for (index, line) in softib_core::text::decode(bytes).lines().enumerate() {
             let rule = without_comment(line).trim();
             if !rule.is_empty() {
                 rules.push(
@@ -164,6 +162,8 @@ mod tests {
         assert!(
             refusal(b"resent\nwork_failed:").starts_with("line 2: a function, file or library")
         );
-        assert_eq!(refusal(b"\xff\xfew\0o\0"), "line 1: this is not UTF-8 text");
+        assert_eq!(refusal(b"w\0o\0"), "line 1: this is not UTF-8 text");
+        let utf16: Vec<_> = "\u{feff}resent".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert!(Suppressions::parse(&utf16).unwrap().silence("resent", &[]));
     }
 }

@@ -140,24 +140,6 @@ fn ibnetdiscover_output_loads_as_the_same_fabric() {
 }
 
 #[test]
-fn the_examples_of_ibsim_load() {
-    for name in ["net", "net.1", "net.2sw2path", "net.2sw2path4hca", "net.2sw2path4hca2port"] {
-        let Ok(text) =
-            std::fs::read_to_string(format!("/usr/share/doc/ibsim-utils/net-examples/{name}"))
-        else {
-            return crate::harness::not_run("ibsim's examples are not installed");
-        };
-        let listed = text.lines().filter(|line| line.starts_with('[')).count();
-        let shell = fabric(&text, "");
-        assert_eq!(
-            discovered(&shell, "").lines().filter(|line| line.starts_with('[')).count(),
-            listed,
-            "{name}"
-        );
-    }
-}
-
-#[test]
 fn a_wrong_topology_is_refused_with_file_line_and_cause() {
     let shell = Shell::plain();
     shell.write("wrong.toml", "version = 1\n[[node]]\nname = \"a\"\nswitch = \"top\"\n");

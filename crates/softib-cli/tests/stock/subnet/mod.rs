@@ -1,5 +1,6 @@
 //! Subnets of many nodes, judged by OpenSM, the InfiniBand diagnostics and Open MPI.
 
+mod copies;
 mod diagnostics;
 mod mad_ifc;
 mod opensm;

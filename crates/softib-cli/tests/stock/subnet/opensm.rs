@@ -8,7 +8,7 @@ use crate::harness::{Process, Shell, eventually};
 const LARGE_TREE: &str = "version = 1\n[fat_tree]\nhosts = 648\nports = 36\n";
 
 /// Only a trap can start a sweep, so that a reroute shows that traps arrive.
-fn start_opensm(shell: &Shell, options: &str) -> Process {
+pub fn start_opensm(shell: &Shell, options: &str) -> Process {
     let line = format!("OSM_CACHE_DIR=. OSM_TMP_DIR=. opensm --sweep 0 -d 2 -f stdout {options}");
     let opensm = shell.spawn(&line).within(300);
     opensm.wait_for_output("SUBNET UP");

@@ -1,6 +1,7 @@
 //! The agents that every adapter and switch has, for subnet management and for performance.
 
 mod attributes;
+mod mellanox;
 mod performance;
 mod port_info;
 mod smp;

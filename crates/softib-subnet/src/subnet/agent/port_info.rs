@@ -1,6 +1,7 @@
 //! Reading and writing PortInfo, which moves a port through its states (IBTA 14.2.5.6).
 
 use softib_core::device::{PortId, PortState};
+use softib_core::rate::Speed;
 use softib_wire::mad::Status;
 use softib_wire::mad::smp::PortInfo;
 use softib_wire::{Lid, Mtu};
@@ -23,6 +24,19 @@ impl Network {
         } else {
             PortInfo { gid_prefix: 0, capability_mask: 0, capability_mask2: 0, ..info }
         }
+    }
+
+    /// LinkSpeedExtActive2, LinkSpeedExtSupported2 and LinkSpeedExtEnabled2, of 2, 2 and 3 bits.
+    pub fn extended_speeds_2(&self, port: PortId) -> u8 {
+        const XDR: u8 = 2;
+        let entry = &self[port];
+        let [active, supported, enabled] = [
+            entry.rate.speed == Speed::Xdr,
+            entry.spec.rate.speed == Speed::Xdr,
+            entry.enabled_speeds() & Speed::Xdr.bit() != 0,
+        ]
+        .map(|has_xdr| if has_xdr { XDR } else { 0 });
+        active << 5 | supported << 3 | enabled
     }
 
     /// Changes nothing unless every field is valid.

@@ -8,13 +8,16 @@ use softib_wire::mad::smp::{
 };
 use softib_wire::mad::{Attribute, Layout, Method, Status};
 
-use super::{is_set, positions};
+use super::{is_set, mellanox, positions};
 use crate::subnet::Event;
 use crate::subnet::network::{Network, Switch};
 use crate::umad::Datagram;
 
 /// The first blocks of the low-priority and the high-priority table, which is all that a port has.
 pub const ARBITRATION_BLOCKS: [u8; 2] = [1, 3];
+
+/// The byte of PortInfo that came with XDR. [`PortInfo`] has it as reserved.
+const EXTENDED_SPEEDS_2_OFFSET: usize = 56;
 
 /// What a request's M_Key entitles it to (IBTA 14.2.4).
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,6 +87,11 @@ impl Network {
                 }
                 NodeInfo::ID if !is_set => exchange.answer(&self.node_info(at)),
                 PortInfo::ID => self.exchange_port_info(at, header.modifier, key, &mut exchange),
+                mellanox::EXTENDED_PORT_INFO => {
+                    let port = self.selected_port(at, header.modifier)?;
+                    mellanox::exchange_port_info(&mut self[port], is_set, &mut exchange.data);
+                    Ok(())
+                }
                 SwitchInfo::ID | LinearForwardingTable::ID | MulticastForwardingTable::ID => {
                     self.forwarding_changed |= is_set;
                     let last_port = self[at.device].last_port();
@@ -128,6 +136,7 @@ impl Network {
             m_key: if key == KeyCheck::Passed { info.m_key } else { 0 },
             ..info
         })?;
+        exchange.data[EXTENDED_SPEEDS_2_OFFSET] = self.extended_speeds_2(port);
         outcome
     }
 

@@ -16,10 +16,10 @@ use super::{
 /// A locally administered OUI, so that it can be no real vendor's.
 const VENDOR_ID: u32 = 0x02_53_49;
 pub(super) const FIRST_GUID: u64 = (VENDOR_ID as u64) << 40;
-const MAX_PORTS_OF_DEVICE: usize = 254;
+pub(super) const MAX_PORTS_OF_DEVICE: usize = 254;
 /// These two bound the memory that a short file can ask for.
-const MAX_SWITCHES: usize = 8192;
-const MAX_PORTS: usize = 1 << 19;
+pub(super) const MAX_SWITCHES: usize = 8192;
+pub(super) const MAX_PORTS: usize = 1 << 19;
 /// Stands in a GID table for the GID made from the port's GUID, until that is known.
 pub(super) const OWN_LINK_LOCAL: Gid = Gid::new(Gid::DEFAULT_PREFIX, Guid(0));
 
@@ -50,7 +50,14 @@ impl Builder {
     pub fn new(settings: Settings) -> Self {
         let (hosts, devices, networks, faults) = Default::default();
         Self {
-            topology: Topology { hosts, devices, networks, settings, faults },
+            topology: Topology {
+                hosts,
+                default_host: NodeId(0),
+                devices,
+                networks,
+                settings,
+                faults,
+            },
             mtu: Mtu::B4096,
             rate: Rate::default(),
             names: FxHashMap::default(),
@@ -111,6 +118,20 @@ impl Builder {
 
     pub fn port_name(&self, id: PortId) -> String {
         format!("{}/{}", self.device_name(id.device), id.number)
+    }
+
+    /// A valid name that nothing has yet, as near to `text` as may be.
+    pub fn free_name(&self, text: &str) -> String {
+        let name =
+            text.replace(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '.'), "-");
+        let mut name: String = name.trim_start_matches(['-', '_', '.']).chars().take(63).collect();
+        if name.is_empty() {
+            name.push_str("node");
+        }
+        let stem = &name[..name.len().min(48)];
+        let numbered = (self.names.len()..).map(|number| format!("{stem}-{number}"));
+        let mut candidates = std::iter::once(name.clone()).chain(numbered);
+        candidates.find(|name| self.find(name).is_none()).unwrap_or_default()
     }
 
     fn claim_name(&mut self, name: &str, named: Named) -> Result<(), Cause> {
@@ -321,7 +342,7 @@ impl Builder {
     }
 }
 
-fn too_many_lids() -> Cause {
+pub(super) fn too_many_lids() -> Cause {
     format!("the ports need more than the {} unicast LIDs that a subnet has", Lid::LAST_UNICAST)
 }
 

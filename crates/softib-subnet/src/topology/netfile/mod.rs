@@ -1,149 +1,236 @@
-//! Reads what ibnetdiscover prints and ibsim reads.
+//! Reads what ibnetdiscover prints and ibsim reads, with the meaning that ibsim gives it.
 
+mod console;
+mod masks;
+mod settings;
 mod syntax;
 
-use rustc_hash::FxHashMap;
-use softib_core::device::{DeviceId, NodeId};
+use console::{Console, Nodes, full_id};
+use masks::Masks;
+use rustc_hash::{FxHashMap, FxHashSet};
+use settings::Settings;
+use softib_core::rate::Rate;
 use softib_wire::Guid;
-use syntax::{Cable, Record};
+use syntax::{Header, Port, enclosed};
 
-use super::builder::{Builder, Cause, check_name};
-use super::{Error, Settings, Topology};
+use super::builder::Cause;
+use super::inventory::{Addresses, Cable, End, Inventory, Kind, Node, check_port_count};
+use super::source::{Line, Sources, lines};
+use super::{Error, Identity, Topology};
 
-/// Any one line of the format will do, so that a damaged file gets this parser's errors.
-pub(super) fn is_netfile(text: &str) -> bool {
-    let is_port = |line: &str| {
-        line.strip_prefix('[').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
-    };
-    text.lines().any(|line| {
-        syntax::node_header(line).is_some() || line.starts_with("vendid=") || is_port(line)
+pub(super) fn recognizes(line: &str) -> bool {
+    syntax::header(line).is_some_and(|header| header.id.is_some())
+        || line.starts_with("vendid=")
+        || line.starts_with("include") && line.ends_with('"') && !line.contains('=')
+        || syntax::is_port(line) && line.contains('"')
+}
+
+pub(super) fn read(file: &str, text: &str, sources: &mut Sources<'_>) -> Result<Topology, Error> {
+    let mut reader = Reader::default();
+    reader.read(file, text, sources, 0)?;
+    reader.add_cables(sources)?;
+    reader.drop_clashing_guids();
+    reader.inventory.build()
+}
+
+/// A port's line, until all nodes are known.
+struct Listed {
+    line: Line,
+    near: End,
+    /// A node's full ID, or a port's full alias.
+    far_name: String,
+    far: Option<Port>,
+    /// What its comment says that the link ran at.
+    rate: Option<Rate>,
+}
+
+#[derive(Default)]
+struct Reader {
+    inventory: Inventory,
+    settings: Settings,
+    console: Console,
+    by_id: FxHashMap<String, usize>,
+    aliases: FxHashMap<String, End>,
+    /// The node that ports now belong to.
+    current: Option<usize>,
+    listed: Vec<Listed>,
+    /// For each port that has a line.
+    port_masks: FxHashMap<End, Masks>,
+    /// For each node: what its other ports allow, and whether the file stated its GUID.
+    node_facts: Vec<(Masks, bool)>,
+}
+
+impl Reader {
+    fn read(
+        &mut self,
+        file: &str,
+        text: &str,
+        sources: &mut Sources<'_>,
+        depth: usize,
+    ) -> Result<(), Error> {
+        for (line, text) in lines(file, text) {
+            let included =
+                text.strip_prefix("include").and_then(|mut it| enclosed(&mut it, '"', '"'));
+            if let Some(name) = included {
+                let text = sources.include(name, depth).map_err(|cause| line.error(cause))?;
+                self.read(name, &text, sources, depth + 1)?;
+            } else {
+                self.take(&line, text, sources).map_err(|cause| line.error(cause))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, line: &Line, text: &str, sources: &mut Sources<'_>) -> Result<(), Cause> {
+        if let Some(comment) = text.strip_prefix('#') {
+            self.inventory.origin = self.inventory.origin.or(syntax::origin(comment));
+            // The ports of a node that is commented out are not those of the node before it.
+            if syntax::header(comment.trim_start()).is_some_and(|header| header.id.is_some()) {
+                self.current = None;
+            }
+        } else if let Some(header) = syntax::header(text) {
+            self.add_node(line, &header)?;
+        } else if syntax::is_port(text) {
+            self.current.map_or(Ok(()), |node| self.add_port(line, node, text, sources))?;
+        } else if let Some(("do", command)) = text.split_once(char::is_whitespace) {
+            let (all, module) = (&mut self.inventory.nodes, &self.settings.module);
+            let nodes = Nodes { all, by_id: &self.by_id, module };
+            check_port_count(self.console.links.len())?;
+            if !self.console.run(line, command.trim_start(), nodes)? {
+                sources.note(line, "this command is left out; fault rules make errors and losses");
+            }
+        } else if text.split_whitespace().next() == Some("include") {
+            return Err("`include` takes the name of a file in quotes".into());
+        } else {
+            self.settings.apply(text)?;
+        }
+        Ok(())
+    }
+
+    fn add_node(&mut self, line: &Line, header: &Header<'_>) -> Result<(), Cause> {
+        let &Header { kind, port_count, id, ref comment } = header;
+        let id = id.ok_or("the port count must be followed by the node's ID in quotes")?;
+        let id = full_id(&self.settings.module, id);
+        if self.by_id.insert(id.clone(), self.inventory.nodes.len()).is_some() {
+            return Err(format!("the node ID {id:?} is used twice"));
+        }
+        let (identity, is_guid_stated) = self.settings.next_node(kind, port_count);
+        let description = comment.quoted.or(comment.unquoted()).unwrap_or(&id).into();
+        let own = Addresses { lmc: 0, ..syntax::addresses(comment.after) };
+        self.current = Some(self.inventory.add(Node {
+            line: line.clone(),
+            kind,
+            label: comment.quoted.unwrap_or(&id).into(),
+            id,
+            identity: Identity { description, ..identity },
+            port_count,
+            addresses: (kind == Kind::Switch).then_some((0, own)).into_iter().collect(),
+        })?);
+        self.node_facts.push((self.settings.masks, is_guid_stated));
+        Ok(())
+    }
+
+    fn add_port(
+        &mut self,
+        line: &Line,
+        node: usize,
+        text: &str,
+        sources: &mut Sources<'_>,
+    ) -> Result<(), Cause> {
+        check_port_count(self.listed.len() + self.aliases.len())?;
+        let port = syntax::port_line(text.trim_start_matches('@'))?;
+        let (near, module) = ((node, port.near.number), &self.settings.module);
+        let mut masks = self.node_facts[node].0;
+        for (key, value) in port.options.split_whitespace().filter_map(|it| it.split_once('=')) {
+            masks.set(key, value)?;
+        }
+        let remarks = port.comment.after;
+        let rate = match remarks.split_whitespace().find(|word| is_rate(word)) {
+            Some(word) if word.parse::<Rate>().is_err() && remarks.contains("lid ") => {
+                masks = Rate::default().into();
+                sources.note(
+                    line,
+                    format!("the rate {word:?} is unknown: taking {}", Rate::default()),
+                );
+                None
+            }
+            word => word.and_then(|word| word.parse().ok()),
+        };
+        self.port_masks.insert(near, rate.map_or(masks, Masks::from));
+        let owner = &mut self.inventory.nodes[node];
+        if owner.kind != Kind::Switch {
+            let held = Addresses { guid: port.near.guid, ..syntax::addresses(port.comment.before) };
+            owner.addresses.insert(near.1, held);
+        }
+        if text.starts_with('@') {
+            return match self.aliases.insert(format!("{module}@{}", port.name), near) {
+                Some(_) => Err(format!("the alias {:?} is used twice", port.name)),
+                None => Ok(()),
+            };
+        }
+        let far_name = match port.name.find('@') {
+            Some(0) => format!("{module}{}", port.name),
+            Some(_) => port.name.into(),
+            None => full_id(module, port.name),
+        };
+        self.listed.push(Listed { line: line.clone(), near, far_name, far: port.far, rate });
+        Ok(())
+    }
+
+    fn far_end(&self, listed: &Listed) -> Result<End, Cause> {
+        let name = &listed.far_name;
+        let of_node = |&node| (node, listed.far.map_or(1, |port| port.number));
+        let found = self.aliases.get(name).copied().or_else(|| self.by_id.get(name).map(of_node));
+        found.ok_or_else(|| format!("there is no node with the ID {name:?}"))
+    }
+
+    fn add_cables(&mut self, sources: &mut Sources<'_>) -> Result<(), Error> {
+        for listed in std::mem::take(&mut self.listed) {
+            let (line, near) = (&listed.line, listed.near);
+            let far = self.far_end(&listed).map_err(|cause| line.error(cause))?;
+            // A cable that is listed at one end only is as that end says.
+            let masks = self.port_masks[&near];
+            let rate = masks.link_rate(*self.port_masks.get(&far).unwrap_or(&masks));
+            let rate = rate.map_err(|cause| line.error(cause))?;
+            if let Some(stated) = listed.rate.filter(|&stated| stated != rate) {
+                sources
+                    .note(line, format!("this link runs at {rate}, as its far end lacks {stated}"));
+            }
+            if let Some(port) = listed.far.filter(|port| port.guid != Guid(0)) {
+                self.inventory.nodes[far.0].addresses.entry(far.1).or_default().guid = port.guid;
+            }
+            let cable = Cable { line: listed.line, ends: [near, far], rate: Some(rate) };
+            self.inventory.cables.push(cable);
+        }
+        for (&near, link) in self.console.links.iter().filter(|(_, link)| link.is_plugged) {
+            let masks = |end: End| *self.port_masks.get(&end).unwrap_or(&self.node_facts[end.0].0);
+            let rate = masks(near).link_rate(masks(link.far)).map_err(|it| link.line.error(it))?;
+            let (line, ends) = (link.line.clone(), [near, link.far]);
+            self.inventory.cables.push(Cable { line, ends, rate: Some(rate) });
+        }
+        Ok(())
+    }
+
+    /// A GUID that was only counted on gives way to one that the file states.
+    fn drop_clashing_guids(&mut self) {
+        let nodes = self.inventory.nodes.iter_mut().zip(&self.node_facts);
+        let (stated, counted): (Vec<_>, Vec<_>) = nodes.partition(|(_, (_, is_stated))| *is_stated);
+        let mut taken: FxHashSet<_> = stated.iter().map(|(node, _)| node.identity.guid).collect();
+        for (node, _) in stated.iter().chain(&counted) {
+            let of_ports = node.addresses.values().map(|held| held.guid);
+            taken.extend(of_ports.filter(|&guid| guid != node.identity.guid));
+        }
+        for (node, _) in counted {
+            if !taken.insert(node.identity.guid) {
+                node.identity.guid = Guid(0);
+            }
+        }
+    }
+}
+
+/// Whether a word is a width and a speed, such as `4xEDR` or `4x???`.
+fn is_rate(word: &str) -> bool {
+    word.split_once(['x', 'X']).is_some_and(|(lanes, speed)| {
+        (lanes.parse::<u8>().is_ok_and(|lanes| lanes > 0) || lanes == "?") && !speed.is_empty()
     })
-}
-
-pub(super) fn parse(text: &str) -> Result<Topology, Error> {
-    let records = syntax::records(text)?;
-    let lmc = records.iter().flat_map(|record| &record.cables).map(|cable| cable.lmc).max();
-    let mut builder =
-        Builder::new(Settings { lmc: lmc.unwrap_or(0).min(7), ..Settings::default() });
-    let mut devices = FxHashMap::default();
-    let mut hosts = FxHashMap::default();
-    for (record, name) in in_order_of_devices(&records) {
-        let place = |cause| Error::at(record.line, cause);
-        if devices.contains_key(record.id) {
-            return Err(place(format!("the node ID {:?} is used twice", record.id)));
-        }
-        devices
-            .insert(record.id, add_device(&mut builder, &mut hosts, record, name).map_err(place)?);
-    }
-    for record in &records {
-        for cable in &record.cables {
-            let far = devices
-                .get(cable.far_id)
-                .ok_or_else(|| format!("there is no node with the ID {:?}", cable.far_id));
-            far.and_then(|&far| add_cable(&mut builder, devices[record.id], far, cable))
-                .map_err(|cause| Error::at(cable.line, cause))?;
-        }
-    }
-    builder.finish().map_err(Error::new)
-}
-
-/// Each record with the name of its host or switch. A host's adapters follow its first, by description.
-fn in_order_of_devices<'a>(records: &'a [Record<'a>]) -> Vec<(&'a Record<'a>, String)> {
-    let mut descriptions: FxHashMap<&str, usize> = FxHashMap::default();
-    for record in records {
-        *descriptions.entry(record.description).or_default() += 1;
-    }
-    // For each name: the line of the first record that wanted it, and whether that was a switch.
-    let mut owners: FxHashMap<String, (usize, bool)> = FxHashMap::default();
-    let mut named = Vec::new();
-    for record in records {
-        let is_free = |name: &&str| {
-            owners.get(*name).is_none_or(|&(_, is_switch)| !is_switch && !record.is_switch)
-        };
-        let described = described_name(record)
-            .filter(|_| descriptions[record.description] == 1)
-            .filter(is_free);
-        let name = described.map_or_else(|| name_from_id(record.id), str::to_owned);
-        let (first_line, _) =
-            *owners.entry(name.clone()).or_insert((record.line, record.is_switch));
-        named.push((first_line, record, name));
-    }
-    named.sort_by_key(|&(first_line, record, _)| {
-        (first_line, record.description.len(), record.description)
-    });
-    named.into_iter().map(|(_, record, name)| (record, name)).collect()
-}
-
-/// Adapters describe themselves as `HOST DEVICE`, and managed switches as `MF0;NAME:MODEL/U1`.
-fn described_name<'a>(record: &Record<'a>) -> Option<&'a str> {
-    let text = record.description.trim();
-    let name = match text.split_once(';') {
-        Some((_, rest)) if record.is_switch => rest.split(':').next()?,
-        _ if record.is_switch || text.split_whitespace().count() > 2 => text,
-        _ => text.split_whitespace().next()?,
-    };
-    check_name(name).is_ok().then_some(name)
-}
-
-fn name_from_id(id: &str) -> String {
-    let name = id.replace(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '.'), "-");
-    name.trim_start_matches(['-', '_', '.']).chars().take(63).collect()
-}
-
-fn add_device(
-    builder: &mut Builder,
-    hosts: &mut FxHashMap<String, NodeId>,
-    record: &Record<'_>,
-    name: String,
-) -> Result<DeviceId, Cause> {
-    let device = if record.is_switch {
-        builder.add_switch(&name, record.port_count)?
-    } else {
-        let host = match hosts.get(&name) {
-            Some(&host) => host,
-            None => builder.add_host(Some(&name))?,
-        };
-        hosts.insert(name, host);
-        builder.add_adapter(host, None, record.port_count)?
-    };
-    let given = &record.identity;
-    if given.guid != Guid(0) {
-        builder.set_node_guid(device, given.guid)?;
-    }
-    let spec = builder.device(device);
-    spec.identity.description = record.description.into();
-    spec.identity.system_image_guid = given.system_image_guid;
-    if (given.vendor_id, given.part_id) != (0, 0) {
-        (spec.identity.vendor_id, spec.identity.part_id) = (given.vendor_id, given.part_id);
-    }
-    if record.is_switch {
-        spec.ports[0].lid = record.lid;
-    }
-    Ok(device)
-}
-
-/// A cable is listed at both of its ends, or at just one.
-fn add_cable(
-    builder: &mut Builder,
-    near: DeviceId,
-    far: DeviceId,
-    cable: &Cable<'_>,
-) -> Result<(), Cause> {
-    let (near, far) =
-        (builder.port_id(near, cable.near.number)?, builder.port_id(far, cable.far.number)?);
-    if builder.port(near).peer != Some(far) {
-        builder.connect(near, far)?;
-    }
-    for (port, guid) in [(near, cable.near.guid), (far, cable.far.guid)] {
-        if let Some(guid) = guid.filter(|_| builder.device(port.device).host.is_some()) {
-            builder.set_port_guid(port, guid)?;
-        }
-        if let Some(rate) = cable.rate {
-            builder.port(port).rate = rate;
-        }
-    }
-    if builder.device(near.device).host.is_some() {
-        builder.port(near).lid = cable.lid;
-    }
-    Ok(())
 }

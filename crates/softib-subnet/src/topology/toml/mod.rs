@@ -1,10 +1,13 @@
 //! Reads our own topology format.
 
+mod document;
 mod schema;
 mod wiring;
 
 use std::net::IpAddr;
 
+use document::Placed;
+pub(super) use document::recognizes;
 use schema::{File, PortKeys, Text};
 use softib_core::device::{DeviceId, InterfaceAddress, LinkLayer, NodeId, PortId};
 use softib_core::rate::Rate;
@@ -14,14 +17,10 @@ use toml::Spanned;
 use super::builder::{Builder, Cause, OWN_LINK_LOCAL};
 use super::{Error, Ethernet, EthernetNetwork, FaultRule, Settings, Topology};
 
-const VERSION: u32 = 1;
 const DEFAULT_SWITCH_PORTS: usize = 36;
 /// An address handle names its GID by one byte.
 const MAX_GIDS: usize = 255;
 const MAX_NETWORKS: usize = 8192;
-
-/// A cause, and the byte of the file that it is about.
-type Placed = (usize, Cause);
 
 /// Gives the outcome of using `value` the place of `value`.
 fn at<T, V>(value: &Spanned<V>, outcome: Result<T, Cause>) -> Result<T, Placed> {
@@ -33,10 +32,10 @@ fn refuse<T, V>(value: &Spanned<V>, cause: impl Into<Cause>) -> Result<T, Placed
 }
 
 pub(super) fn parse(text: &str) -> Result<Topology, Error> {
-    let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let line_of = |offset| line_ends.partition_point(|&end| end < offset) + 1;
+    let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset as u32).collect();
+    let line_of = |offset| line_ends.partition_point(|&end| (end as usize) < offset) + 1;
     let locate = |(offset, cause): Placed| Error::at(line_of(offset), cause);
-    let file = read(text).map_err(locate)?;
+    let file = document::read(text).map_err(locate)?;
     let mut builder = Loader::load(&file).map_err(locate)?;
     let faults = file
         .faults
@@ -44,34 +43,6 @@ pub(super) fn parse(text: &str) -> Result<Topology, Error> {
         .map(|rule| FaultRule { text: rule.get_ref().clone(), line: line_of(rule.span().start) });
     builder.topology.faults = faults.collect();
     builder.finish().map_err(Error::new)
-}
-
-fn read(text: &str) -> Result<File, Placed> {
-    match toml::from_str::<File>(text) {
-        Ok(file) => check_version(file.version.as_ref()).map(|()| file),
-        Err(error) => {
-            // A later version explains an unknown key better than the key does.
-            if let Ok(schema::Versioned { version: Some(version) }) = toml::from_str(text) {
-                check_version(Some(&version))?;
-            }
-            let cause = error
-                .message()
-                .replace("unknown field", "unknown key")
-                .replace("missing field", "missing key");
-            Err((error.span().map_or(0, |span| span.start), cause))
-        }
-    }
-}
-
-fn check_version(version: Option<&Spanned<u32>>) -> Result<(), Placed> {
-    match version {
-        None => Err((0, format!("the file must start with `version = {VERSION}`"))),
-        Some(version) if *version.get_ref() != VERSION => refuse(
-            version,
-            format!("this release reads version {VERSION}, not version {}", version.get_ref()),
-        ),
-        Some(_) => Ok(()),
-    }
 }
 
 struct Loader<'a> {

@@ -13,10 +13,11 @@ pub struct Versioned {
     pub version: Option<Spanned<u32>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct File {
-    pub version: Option<Spanned<u32>>,
+    #[serde(rename = "version")]
+    pub _checked_before: Option<u32>,
     #[serde(default)]
     pub faults: Vec<Text>,
     pub link_layer: Option<LinkLayer>,
