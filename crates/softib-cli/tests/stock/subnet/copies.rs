@@ -33,7 +33,7 @@ fn a_mellanox_cluster_keeps_its_rates_and_answers_vendor_attributes() {
     for (tool, shown) in [
         ("ibnetdiscover", "4xFDR10"),
         ("iblinkinfo", "(FDR10)"),
-        ("ibportstate -D 0 1 query", "FDR10"),
+        ("ibportstate -D 0 1 query", "MLNX ext Port info"),
         ("ibqueryerrors", "0 bad nodes"),
         ("ibstatus", "40 Gb/sec (4X FDR10)"),
         (&on("a", "ibstatus"), "800 Gb/sec (4X XDR)"),

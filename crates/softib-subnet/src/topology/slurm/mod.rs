@@ -27,7 +27,7 @@ fn has_key(line: &str, key: &str) -> bool {
 }
 
 pub(super) fn recognizes(line: &str) -> bool {
-    has_key(line, "SwitchName") || has_key(line, "BlockName")
+    has_key(line, "SwitchName") || has_key(line, "BlockName") || line.starts_with("Include ")
 }
 
 pub(super) fn read(file: &str, text: &str, sources: &mut Sources<'_>) -> Result<Topology, Error> {
