@@ -8,8 +8,9 @@ use softib_core::device::Node;
 use softib_core::errno::Errno;
 use softib_core::id::FileId;
 use softib_core::verb::Verb;
-use softib_devfile::{File, Name, Process, State};
+use softib_devfile::{File, Process, State};
 use softib_fabric::fabric::{Answer, FileKind, Request};
+use softib_ipc::sysfs::DeviceFile;
 
 use crate::kernel;
 
@@ -24,7 +25,7 @@ pub struct Program {
 }
 
 /// Opens a file for the host that acts next. It lasts until it is closed, or the next boot.
-pub fn open(name: Name) -> Option<RawFd> {
+pub fn open(name: DeviceFile) -> Option<RawFd> {
     let reader = softib_devfile::open(&Program::default(), name, libc::O_NONBLOCK).ok()?;
     Some(kernel::with(|kernel| kernel.keep_reader(reader)))
 }

@@ -85,17 +85,26 @@ install_linters() {
     PATH=$PATH:$SOFTIB_TEST_CACHE/linters/bin
 }
 
-# Podman's default profile. Installing its package would bring in a container engine's networking.
-install_seccomp_profile() (
+# extract_from_package PACKAGE PATH: puts that one file in the cache.
+extract_from_package() (
     set -o pipefail
     make_cache && cd "$SOFTIB_TEST_CACHE" || exit
-    [[ -s seccomp.json ]] && exit
+    [[ -s ${2##*/} ]] && exit
     umask 022
-    apt-get -qq -o APT::Sandbox::User=root download golang-github-containers-common &&
-        dpkg-deb --fsys-tarfile golang-github-containers-common_*.deb |
-        tar -x --strip-components=4 ./usr/share/containers/seccomp.json &&
-        rm golang-github-containers-common_*.deb
+    apt-get -qq -o APT::Sandbox::User=root download "$1" &&
+        dpkg-deb --fsys-tarfile "$1"_*.deb | tar -x --transform 's|.*/||' ".$2" &&
+        rm "$1"_*.deb
 )
+
+# Podman's default profile. Installing its package would bring in a container engine's networking.
+install_seccomp_profile() {
+    extract_from_package golang-github-containers-common /usr/share/containers/seccomp.json
+}
+
+# Installing its package would start a service.
+install_node_exporter() {
+    extract_from_package prometheus-node-exporter /usr/bin/prometheus-node-exporter
+}
 
 # Builds the softib command for release and puts it first on the PATH.
 build_softib() {

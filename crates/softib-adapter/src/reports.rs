@@ -6,6 +6,7 @@ use softib_core::site::SiteId;
 use softib_core::time::Instant;
 use softib_fabric::fabric::Request;
 use softib_fabric::program;
+use softib_ipc::hw_counters::COUNTERS;
 use softib_transport::{Discard, Event, QpState, QpSummary};
 
 use crate::activity::POLL_MEMORY;
@@ -44,6 +45,7 @@ impl AdapterState {
     /// The fabric explains an event by the state of its queue pair, so that goes first.
     #[cold]
     pub(crate) fn report_transport(&mut self, event: Event) {
+        self.count(&event);
         let shows_state = event.is_failure()
             || matches!(event, Event::Dropped { discard: Discard::State(_), .. });
         let qp =
@@ -56,6 +58,20 @@ impl AdapterState {
         match event {
             Event::NewSendSite { .. } => self.lock_free.caller.tell(Request::Report(event.into())),
             _ => self.report(event.into()),
+        }
+    }
+
+    fn count(&self, event: &Event) {
+        for (index, _) in COUNTERS.iter().enumerate().filter(|(_, it)| (it.counts)(event)) {
+            let qpn = match *event {
+                Event::Resent { qpn, .. } => Some(qpn),
+                _ => event.involvement().map(|it| it.qpn),
+            };
+            if let Some(port) =
+                qpn.and_then(|qpn| self.engine.summary(self.engine.find_qp(qpn)?)?.port)
+            {
+                self.tx.counters.add_hw(port, index);
+            }
         }
     }
 

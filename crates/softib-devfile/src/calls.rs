@@ -7,21 +7,23 @@ use rustix::io::FdFlags;
 use softib_core::errno::Errno;
 use softib_fabric::fabric::FileKind;
 use softib_ipc::file_pipe::errno;
+use softib_ipc::sysfs::DeviceFile;
 
-use crate::file::{File, Kind, Name};
+use crate::file::{File, Kind};
 use crate::process::Process;
 use crate::{rdma_cm, umad};
 
 /// `flags` are those of `open`.
-pub fn open(process: &impl Process, name: Name, flags: i32) -> Result<OwnedFd, Errno> {
+pub fn open(process: &impl Process, name: DeviceFile, flags: i32) -> Result<OwnedFd, Errno> {
     let port = |index| {
         let mut ports = process.node().devices.into_iter().flat_map(|device| device.ports);
         ports.nth(index).map(|port| port.id).ok_or(Errno::ENOENT)
     };
     let (asked, kind) = match name {
-        Name::RdmaCm => (FileKind::RdmaCm, Kind::RdmaCm),
-        Name::Umad(index) => (FileKind::Umad(port(index)?), Kind::Umad),
-        Name::Issm(index) => (FileKind::Issm(port(index)?), Kind::Issm),
+        DeviceFile::RdmaCm => (FileKind::RdmaCm, Kind::RdmaCm),
+        DeviceFile::Umad(index) => (FileKind::Umad(port(index)?), Kind::Umad),
+        DeviceFile::Issm(index) => (FileKind::Issm(port(index)?), Kind::Issm),
+        DeviceFile::Uverbs(_) => return Err(Errno::ENXIO),
     };
     // Waiting needs it, and by then the process may have used up its descriptors.
     process.state().scratch_pipe.sink()?;

@@ -12,26 +12,7 @@ use rustix::pipe::PipeFlags;
 use softib_core::errno::Errno;
 use softib_core::id::FileId;
 use softib_ipc::file_pipe::{self, EVENTS_MASKED, errno};
-
-/// The name of a file in `/dev/infiniband`. Ports are counted across the node's devices.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Name {
-    RdmaCm,
-    Umad(usize),
-    Issm(usize),
-}
-
-impl Name {
-    pub fn parse(name: &[u8]) -> Option<Self> {
-        let index = |digits| str::from_utf8(digits).ok()?.parse().ok();
-        match name.split_at_checked(4)? {
-            (b"rdma", b"_cm") => Some(Self::RdmaCm),
-            (b"umad", digits) => index(digits).map(Self::Umad),
-            (b"issm", digits) => index(digits).map(Self::Issm),
-            _ => None,
-        }
-    }
-}
+use softib_ipc::sysfs::DeviceFile;
 
 /// The modes that mark our pipes. No other pipe has the sticky bit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,9 +38,13 @@ impl Kind {
     }
 }
 
-/// Whether this `st_mode` is that of one of our pipes.
-pub fn is_emulated(mode: u32) -> bool {
-    Kind::of(mode).is_some()
+/// The file that a pipe with this `st_mode` stands for. The mode does not tell ports apart, so it is the first's.
+pub fn device_file(mode: u32) -> Option<DeviceFile> {
+    Some(match Kind::of(mode)? {
+        Kind::RdmaCm => DeviceFile::RdmaCm,
+        Kind::Umad | Kind::UmadWithPKeyIndex => DeviceFile::Umad(0),
+        Kind::Issm => DeviceFile::Issm(0),
+    })
 }
 
 #[derive(Debug, Clone, Copy)]

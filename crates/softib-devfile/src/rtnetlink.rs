@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use softib_core::errno::Errno;
 use softib_ipc::interface::{self, Address, MTU, network_of};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::IntoBytes;
+
+use crate::netlink::{self, Message, Reply, attribute};
 
 fn family_of(held: &Address) -> u8 {
     (if held.address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }) as u8
@@ -12,45 +14,6 @@ fn family_of(held: &Address) -> u8 {
 
 fn is_of(held: &Address, family: u8) -> bool {
     family == libc::AF_UNSPEC as u8 || family == family_of(held)
-}
-
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Header {
-    length: u32,
-    kind: u16,
-    flags: u16,
-    sequence: u32,
-    port: u32,
-}
-
-/// A message's type, and all that follows its header.
-struct Message(u16, Vec<u8>);
-
-impl Message {
-    fn with(mut self, kind: u16, value: &[u8]) -> Self {
-        self.1.extend([4 + value.len() as u16, kind].as_bytes());
-        self.1.extend(value);
-        self.1.resize(self.1.len().next_multiple_of(4), 0);
-        self
-    }
-
-    fn with_text(self, kind: u16, text: &str) -> Self {
-        self.with(kind, format!("{text}\0").as_bytes())
-    }
-}
-
-/// The attribute `wanted` of a message whose fixed part has this size.
-fn attribute(body: &[u8], fixed: usize, wanted: u16) -> Option<&[u8]> {
-    let mut rest = body.get(fixed..)?;
-    loop {
-        let ([length, kind], _) = <[u16; 2]>::read_from_prefix(rest).ok()?;
-        let value = rest.get(4..length.into())?;
-        if kind == wanted {
-            return Some(value);
-        }
-        rest = rest.get(usize::from(length).next_multiple_of(4)..)?;
-    }
 }
 
 fn link(first: &Address) -> Message {
@@ -145,46 +108,26 @@ fn dump(all: &[Address], kind: u16, family: u8) -> Vec<Message> {
     }
 }
 
-/// The messages that answer those in `requests`, from a socket with this port.
-pub fn answer(all: &[Address], mut requests: &[u8], port: u32) -> Vec<Vec<u8>> {
-    let mut answers = Vec::new();
-    while let Ok((header, _)) = Header::read_from_prefix(requests)
-        && let Some(body) = requests.get(size_of::<Header>()..header.length as usize)
-    {
-        let mut send = |Message(kind, body), flags: i32| {
-            let length = (size_of::<Header>() + body.len()) as u32;
-            let header = Header { length, kind, flags: flags as u16, port, ..header };
-            answers.push([header.as_bytes(), &body].concat());
-        };
-        let status = |kind: i32, errno: i32| {
-            Message(kind as u16, [(-errno).as_bytes(), header.as_bytes()].concat())
-        };
+/// The datagrams that answer the messages in `requests`, from a socket with this port.
+pub fn answer(all: &[Address], requests: &[u8], port: u32) -> Vec<Vec<u8>> {
+    netlink::answer(requests, port, |header, body| {
         // Each kind of object has four types: new, delete, get and set.
-        let (is_question, flags) = (header.kind % 4 == 2, i32::from(header.flags));
-        if is_question && flags & libc::NLM_F_DUMP != 0 {
-            for message in dump(all, header.kind, body.first().copied().unwrap_or(0)) {
-                send(message, libc::NLM_F_MULTI);
+        let is_question = header.kind % 4 == 2;
+        match header.kind {
+            kind if is_question && header.asks_for_dump() => {
+                Ok(Reply::Dump(dump(all, kind, body.first().copied().unwrap_or(0))))
             }
-            send(Message(libc::NLMSG_DONE as u16, vec![0; 4]), libc::NLM_F_MULTI);
-        } else {
-            let found = match header.kind {
-                libc::RTM_GETLINK => find_link(all, body),
-                libc::RTM_GETROUTE => find_route(all, body),
-                _ => Err(if is_question { Errno::EOPNOTSUPP } else { Errno::EPERM }),
-            };
-            let errno = found.map(|message| send(message, 0)).err().map_or(0, |it| it.0);
-            if errno != 0 || flags & libc::NLM_F_ACK != 0 {
-                send(status(libc::NLMSG_ERROR, errno), 0);
-            }
+            libc::RTM_GETLINK => find_link(all, body).map(Reply::One),
+            libc::RTM_GETROUTE => find_route(all, body).map(Reply::One),
+            _ => Err(if is_question { Errno::EOPNOTSUPP } else { Errno::EPERM }),
         }
-        requests = requests.get((header.length as usize).next_multiple_of(4)..).unwrap_or_default();
-    }
-    answers
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::netlink::Header;
 
     #[test]
     fn a_request_that_is_cut_or_damaged_anywhere_gets_at_most_one_answer() {

@@ -12,6 +12,7 @@ use softib_fabric::fabric::{Reply, Request};
 use crate::channel::{Channel, Message, Wait};
 use crate::control_ring::ControlRing;
 use crate::directory;
+use crate::inventory::Inventory;
 use crate::protocol::{self, Answer, Call, GREETING, SocketCall, exactly};
 use crate::wake::WakeState;
 
@@ -77,6 +78,27 @@ impl Control {
         let call = Call::Socket { node: node.to_owned(), call, address };
         match self.call(&call, vec![socket.try_clone_to_owned()?])?.0 {
             Answer::Socket(real) => Ok(real),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// The text of a file in the node's tree. If `path` is a directory, the fabric fills it.
+    pub fn read_sysfs(&mut self, node: Option<&str>, path: &str) -> io::Result<Vec<u8>> {
+        let call = Call::ReadSysfs { node: node.map(str::to_owned), path: path.to_owned() };
+        match self.call(&call, Vec::new())?.0 {
+            Answer::Text(text) => Ok(text),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    pub fn inventory(
+        &mut self,
+        node: Option<&str>,
+        has_queue_pairs: bool,
+    ) -> io::Result<Inventory> {
+        let call = Call::Inventory { node: node.map(str::to_owned), has_queue_pairs };
+        match self.call(&call, Vec::new())?.0 {
+            Answer::Inventory(inventory) => Ok(inventory),
             other => Err(unexpected(&other)),
         }
     }

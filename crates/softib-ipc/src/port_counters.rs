@@ -6,16 +6,23 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_core::device::{DeviceId, PortId};
 use softib_os::shared::SharedMemory;
+
+use crate::hw_counters::HwCounters;
 
 const TRAFFIC: usize = 16;
 const ENTRY: usize = 2 * TRAFFIC;
 const FROM_NETWORK: usize = ENTRY << u16::BITS;
+const HW_COUNTERS: usize = FROM_NETWORK + TRAFFIC;
+/// A word that names a port, or zero, and then that port's hardware counters.
+const HW_SLOT: usize = 8 + size_of::<HwCounters>();
+const HW_SLOTS: usize = 1024;
 
 /// Running totals for each of an adapter's cached paths, and for what it takes from a real network.
 /// Only the pages in use take memory.
 #[derive(Debug)]
-pub struct PortCounters(SharedMemory<{ FROM_NETWORK + TRAFFIC }>);
+pub struct PortCounters(SharedMemory<{ HW_COUNTERS + HW_SLOTS * HW_SLOT }>);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Traffic {
@@ -77,6 +84,33 @@ impl PortCounters {
 
     pub fn total_from_network(&self) -> Traffic {
         self.total_at(FROM_NETWORK)
+    }
+
+    fn hw_slots(&self) -> impl Iterator<Item = (usize, u64)> {
+        (HW_COUNTERS..)
+            .step_by(HW_SLOT)
+            .take(HW_SLOTS)
+            .map(|at| (at, self.0.word(at).load(Relaxed)))
+    }
+
+    /// Adds one to the port's hardware counter with this index.
+    pub fn add_hw(&self, port: PortId, counter: usize) {
+        let key = u64::from(port.device.0) << 8 | u64::from(port.number);
+        if let Some((at, _)) = self.hw_slots().find(|&(_, held)| held == key || held == 0) {
+            self.0.word(at).store(key, Relaxed);
+            self.0.word(at + 8 + 8 * counter).fetch_add(1, Relaxed);
+        }
+    }
+
+    /// What has been added to each port's hardware counters since the last call.
+    pub fn take_hw(&self) -> impl Iterator<Item = (PortId, HwCounters)> {
+        self.hw_slots().take_while(|&(_, key)| key != 0).map(|(at, key)| {
+            let port = PortId { device: DeviceId((key >> 8) as u32), number: key as u8 };
+            (
+                port,
+                std::array::from_fn(|counter| self.0.word(at + 8 + 8 * counter).swap(0, Relaxed)),
+            )
+        })
     }
 
     /// Only the adapter adds, under its lock, so no atomic addition is needed.

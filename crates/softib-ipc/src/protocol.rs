@@ -22,6 +22,7 @@ use softib_wire::{Mtu, Qpn};
 use crate::channel::{Channel, Message};
 use crate::clock::Clock;
 pub use crate::error::invalid;
+use crate::inventory::Inventory;
 use crate::network::Endpoint;
 use crate::packet_ring::{Bookmark, Routes};
 pub use crate::peer::Peer;
@@ -101,6 +102,15 @@ pub enum Call {
         call: SocketCall,
         address: SocketAddr,
     },
+    /// Asks for the text of a file of that tree, or to have one of its directories filled.
+    ReadSysfs {
+        node: Option<String>,
+        path: String,
+    },
+    Inventory {
+        node: Option<String>,
+        has_queue_pairs: bool,
+    },
     /// Turns the connection into a stream of [`Answer::Event`].
     Watch {
         routine_events: bool,
@@ -165,6 +175,8 @@ pub enum Answer {
     },
     /// The address with which to make the call, unless the fabric has made it.
     Socket(Option<SocketAddr>),
+    Text(Vec<u8>),
+    Inventory(Inventory),
     /// Comes unasked, to a watcher.
     Event(Box<Record>),
     Refused(Errno),

@@ -38,6 +38,10 @@ impl Counts {
         let _ = self.counter(counter).fetch_update(Relaxed, Relaxed, subtract);
     }
 
+    pub fn get(&self, counter: usize) -> u64 {
+        self.counter(counter).load(Relaxed)
+    }
+
     /// Takes off an adapter's share of the first `devices` devices, and empties that share.
     pub fn subtract_all(&self, share: &Self, devices: usize) {
         for counter in 0..devices * COUNTERS_PER_DEVICE {

@@ -12,9 +12,10 @@ use softib_core::device::Node;
 use softib_core::errno::Errno;
 use softib_core::id::FileId;
 use softib_core::verb::Verb;
-use softib_devfile::{File, Name, State};
+use softib_devfile::{File, State};
 use softib_fabric::activity::Wait;
 use softib_fabric::fabric::{FileKind, Reply, Request};
+use softib_ipc::sysfs::DeviceFile;
 use softib_os::thread_sanitizer::ThreadSanitizer;
 
 use crate::runtime::errno::errno;
@@ -132,7 +133,7 @@ pub fn find<'fd>(fd: c_int) -> Option<File<'fd>> {
 }
 
 /// Opens a file. As on Linux, an `issm` that another holds is waited for.
-pub fn open(name: Name, flags: c_int) -> Result<c_int, Errno> {
+pub fn open(name: DeviceFile, flags: c_int) -> Result<c_int, Errno> {
     const ISSM_RETRY: Duration = Duration::from_millis(50);
     let attempt = || {
         let pipe = softib_devfile::open(&Attachment(process::for_opening()?), name, flags)?;

@@ -13,6 +13,7 @@ use softib_core::time::Instant;
 use softib_fabric::fabric::{Fabric, Resolution};
 use softib_ipc::channel::{Channel, Wait};
 use softib_ipc::doorbell::{Doorbell, PeerDoorbell};
+use softib_ipc::hw_counters::HwCounters;
 use softib_ipc::packet_ring::{RxRing, TxRing};
 use softib_ipc::port_counters::{Direction, PortCounters, Traffic};
 use softib_ipc::protocol::{self, Notice, Peer, duplicates, exactly};
@@ -125,6 +126,17 @@ impl Attached {
         }
     }
 
+    fn count_events(&self, totals: &mut BTreeMap<PortId, HwCounters>, fabric: &Fabric) {
+        let subnet = fabric.subnet();
+        for (port, more) in self.counters.take_hw() {
+            if subnet.has_port(port) && subnet.node_of(port.device) == Some(self.node) {
+                for (total, more) in totals.entry(port).or_default().iter_mut().zip(more) {
+                    *total = total.saturating_add(more);
+                }
+            }
+        }
+    }
+
     fn add_peer(&mut self, peer: ClientId) {
         if !self.peers.contains(&peer) {
             self.peers.push(peer);
@@ -155,11 +167,14 @@ pub(crate) struct Adapters {
     pub congested: Option<ClientId>,
     /// The epoch that the adapters' resolutions belong to.
     epoch: u64,
+    /// As of the last count.
+    hw_counters: BTreeMap<PortId, HwCounters>,
 }
 
 impl Adapters {
     pub fn new(doorbell_descriptors: [OwnedFd; 2], epoch: u64) -> Self {
-        Self { attached: BTreeMap::new(), doorbell_descriptors, congested: None, epoch }
+        let (attached, hw_counters) = Default::default();
+        Self { attached, doorbell_descriptors, congested: None, epoch, hw_counters }
     }
 
     pub fn get(&self, client: ClientId) -> Option<&Attached> {
@@ -216,6 +231,7 @@ impl Adapters {
     pub fn detach(&mut self, now: Instant, client: ClientId, fabric: &mut Fabric, poller: &Poller) {
         let Some(mut adapter) = self.attached.remove(&client) else { return };
         adapter.count_traffic(fabric);
+        adapter.count_events(&mut self.hw_counters, fabric);
         for peer in adapter.peers {
             if let Some(peer) = self.attached.get_mut(&peer) {
                 peer.peers.retain(|&other| other != client);
@@ -293,7 +309,12 @@ impl Adapters {
     pub fn count_direct_traffic(&mut self, fabric: &mut Fabric) {
         for adapter in self.attached.values_mut() {
             adapter.count_traffic(fabric);
+            adapter.count_events(&mut self.hw_counters, fabric);
         }
+    }
+
+    pub fn hw_counters(&self, port: PortId) -> HwCounters {
+        self.hw_counters.get(&port).copied().unwrap_or_default()
     }
 
     /// Tells those that hold resolutions of an earlier epoch.

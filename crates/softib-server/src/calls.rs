@@ -124,7 +124,7 @@ impl<O: Observer> Server<O> {
         call: Call,
         descriptors: Vec<OwnedFd>,
     ) -> Outcome {
-        if matches!(call, Call::Attach { .. } | Call::OpenNode { .. }) {
+        if matches!(call, Call::Attach { .. } | Call::OpenNode { .. } | Call::Inventory { .. }) {
             Mark::Used.set(self.directory.path());
         }
         match call {
@@ -216,6 +216,12 @@ impl<O: Observer> Server<O> {
                     gateway.handle_call(&self.fabric, node, socket.as_fd(), call, address)?;
                 plain(Answer::Socket(real))
             }
+            Call::ReadSysfs { node, path } => {
+                plain(Answer::Text(self.read_sysfs(node.as_deref(), &path)?))
+            }
+            Call::Inventory { node, has_queue_pairs } if client == ClientId::OPERATOR => {
+                plain(Answer::Inventory(self.inventory(node.as_deref(), has_queue_pairs)?))
+            }
             Call::Watch { routine_events } if client == ClientId::OPERATOR => {
                 self.sessions.get_mut(id)?.role = Role::Watcher { routine_events };
                 plain(Answer::Reply(Reply::Done))
@@ -224,7 +230,9 @@ impl<O: Observer> Server<O> {
                 self.sessions.get_mut(id)?.role = Role::Control;
                 plain(Answer::Reply(Reply::Done))
             }
-            Call::Watch { .. } | Call::Unwatch => Err(Errno::EISCONN.into()),
+            Call::Inventory { .. } | Call::Watch { .. } | Call::Unwatch => {
+                Err(Errno::EISCONN.into())
+            }
             Call::Stray(frame) => {
                 self.fabric.handle_network_frame(self.clock.now(), frame);
                 plain(Answer::Reply(Reply::Done))

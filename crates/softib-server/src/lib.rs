@@ -10,6 +10,7 @@ mod calls;
 mod files;
 mod gateway;
 mod groups;
+mod inventory;
 mod listen_grace;
 mod network;
 mod nodes;

@@ -1,38 +1,38 @@
 //! Finds nodes by name, and keeps the files that show each node to its programs.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use softib_core::device::{Node, NodeId};
+use softib_core::errno::Errno;
 use softib_ipc::directory::make_readable;
 use softib_ipc::identity;
 use softib_subnet::subnet::Subnet;
 
-use crate::sysfs;
+use crate::sysfs::Sysfs;
 
 #[derive(Debug, Default)]
 pub(crate) struct NodeTrees {
     /// The nodes whose trees exist.
-    prepared: BTreeSet<NodeId>,
+    prepared: BTreeMap<NodeId, Sysfs>,
     /// Whether a program that gave up root reads them.
     are_shared: bool,
 }
 
 impl NodeTrees {
     pub fn prepare(&mut self, root: &Path, node: &Node) -> io::Result<()> {
-        if !self.prepared.contains(&node.id) {
+        if !self.prepared.contains_key(&node.id) {
             identity::write(root, node)?;
-            self.write(root, node)?;
-            self.prepared.insert(node.id);
+            self.write(root, node).inspect_err(|_| _ = self.prepared.remove(&node.id))?;
         }
         Ok(())
     }
 
-    pub fn update(&self, root: &Path, node: NodeId, subnet: &Subnet) -> io::Result<()> {
-        if !self.prepared.contains(&node) {
+    pub fn update(&mut self, root: &Path, node: NodeId, subnet: &Subnet) -> io::Result<()> {
+        if !self.prepared.contains_key(&node) {
             return Ok(());
         }
         let node = subnet.node(node);
@@ -40,8 +40,24 @@ impl NodeTrees {
         self.write(root, &node)
     }
 
-    fn write(&self, root: &Path, node: &Node) -> io::Result<()> {
-        sysfs::write(root, node)?;
+    /// Writes the entries of the directory at `path`, if it is one that lacks them.
+    pub fn fill(
+        &mut self,
+        root: &Path,
+        node: NodeId,
+        subnet: &Subnet,
+        path: &str,
+    ) -> io::Result<()> {
+        let is_unfilled = self.prepared.get_mut(&node).is_some_and(|it| it.demand(path));
+        if is_unfilled { self.write(root, &subnet.node(node)) } else { Ok(()) }
+    }
+
+    pub fn sysfs(&self, node: NodeId) -> Result<&Sysfs, Errno> {
+        self.prepared.get(&node).ok_or(Errno::ENOENT)
+    }
+
+    fn write(&mut self, root: &Path, node: &Node) -> io::Result<()> {
+        self.prepared.entry(node.id).or_default().write(root, node)?;
         if self.are_shared { make_readable(root) } else { Ok(()) }
     }
 

@@ -61,6 +61,10 @@ impl Nodes {
         }
     }
 
+    pub fn total(&self, node: NodeId, counter: usize) -> u64 {
+        self.nodes.get(&node).map_or(0, |usage| usage.totals.get(counter))
+    }
+
     /// The other adapters that have a share of the client's node.
     pub fn neighbors(&self, client: ClientId) -> Vec<ClientId> {
         let usage = self.node_of.get(&client).and_then(|node| self.nodes.get(node));

@@ -54,5 +54,5 @@ pub use queue_log::Position;
 pub use queues::delay::CompletionDelay;
 pub use replica::{Journal, Packet, Reach, Replica};
 pub use run::split_run;
-pub use usage::{COUNTERS_PER_DEVICE, DeviceUsage, LocalUsage};
+pub use usage::{COUNTERS_PER_DEVICE, Counted, DeviceUsage, LocalUsage};
 pub use work::*;

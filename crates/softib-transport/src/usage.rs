@@ -8,7 +8,7 @@ use softib_core::device::Limits;
 
 /// What a device has a limited amount of.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Counted {
+pub enum Counted {
     Pd,
     Mr,
     Mw,

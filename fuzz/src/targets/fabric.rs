@@ -260,6 +260,7 @@ fn calls(choice: u8) -> Vec<Vec<Call>> {
         qpn,
         kind: QpKind::Rc,
         state: QpState::Rts,
+        device,
         port: Some(a.id),
         pkey: None,
         route: Some(Route { dlid: a.lid, ..route }),
@@ -276,6 +277,11 @@ fn calls(choice: u8) -> Vec<Vec<Call>> {
     let mad = [&message.bytes[..], &[0; 232]].concat();
     let mut all = vec![
         vec![ask(Request::Status), Call::Prepare { node: None }, Call::OpenNode { node: None }],
+        vec![
+            Call::Prepare { node: None },
+            Call::ReadSysfs { node: None, path: "/sys/class".into() },
+        ],
+        vec![Call::Inventory { node: None, has_queue_pairs: true }],
         vec![ask(Request::Fault("crash b".into())), ask(Request::CheckVerb(Verb::RegMr))],
         vec![
             Call::Resolve { path: 0, from: a.id, route, qpn, mtu: a.active_mtu },

@@ -15,7 +15,7 @@ use softib_wire::{Qpn, ServiceId};
 use crate::kernel::{self, Mishap};
 use crate::program::{self, ADDRESS};
 use crate::seeds::{self, Seeds};
-use softib_devfile::Name;
+use softib_ipc::sysfs::DeviceFile;
 
 // The commands of rdma/rdma_user_cm.h.
 const CREATE_ID: u8 = 0;
@@ -94,7 +94,7 @@ pub fn run(bytes: &[u8]) {
 impl Program {
     fn start(host: u32) -> Self {
         kernel::with(|kernel| kernel.host = host);
-        let files = [(); 2].map(|()| program::open(Name::RdmaCm).unwrap());
+        let files = [(); 2].map(|()| program::open(DeviceFile::RdmaCm).unwrap());
         let cm = kernel::with(|kernel| kernel.open_file(FileKind::Cm)).unwrap().1;
         Self { files, cm, handles: Vec::new() }
     }

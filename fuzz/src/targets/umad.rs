@@ -8,7 +8,7 @@ use softib_wire::mad::{self, Class, Header, Method};
 use crate::kernel::{self, Mishap};
 use crate::program::{self, ADDRESS};
 use crate::seeds::{self, Seeds};
-use softib_devfile::Name;
+use softib_ipc::sysfs::DeviceFile;
 
 /// The ioctls of rdma/ib_user_mad.h: register, unregister, enable P_Keys, and register again.
 const IOCTLS: [u32; 4] = [0xc01c_1b01, 0x4004_1b02, 0x1b03, 0xc028_1b04];
@@ -41,7 +41,7 @@ pub fn run(bytes: &[u8]) {
     kernel::boot(choice);
     let [b, a] = [1, 0].map(|host| {
         kernel::with(|kernel| kernel.host = host);
-        program::open(Name::Umad(0)).unwrap()
+        program::open(DeviceFile::Umad(0)).unwrap()
     });
     let mut last_read = Vec::new();
     for step in crate::steps(script) {
@@ -85,7 +85,7 @@ fn take(step: Step, fd: RawFd, last_read: &mut Vec<u8>) {
             }
             write(&bytes);
         }
-        Step::HoldIssm => _ = program::open(Name::Issm(0)),
+        Step::HoldIssm => _ = program::open(DeviceFile::Issm(0)),
         Step::OtherHost => kernel::with(|kernel| kernel.host ^= 1),
         Step::Mishap(mishap) => kernel::with(|kernel| kernel.suffer(mishap)),
     }

@@ -13,6 +13,7 @@ mod captures;
 mod checks;
 mod command;
 mod completions;
+mod devices;
 mod diagnosis;
 mod exhaustion;
 mod explore;

@@ -2,6 +2,7 @@
 
 use softib_cm::rdma_cm::{Connected, Listening, NodeCm};
 use softib_core::device::{Node, NodeId};
+use softib_core::id::ClientId;
 use softib_subnet::subnet::Subnet;
 use softib_transport::QpSummary;
 
@@ -19,6 +20,14 @@ impl Fabric {
         }
     }
 
+    /// The node's queue pairs, each with its client, which an XRC target has not.
+    pub fn queue_pairs(&self, node: NodeId) -> impl Iterator<Item = (QpSummary, Option<ClientId>)> {
+        let owned = self.hosts.clients_on(node).flat_map(|(client, entry)| {
+            entry.queue_pairs.values().map(move |summary| (*summary, Some(client)))
+        });
+        owned.chain(self.xrc.targets(node).map(|target| (target, None)))
+    }
+
     fn node_status(&self, id: NodeId) -> NodeStatus {
         let (node, cm) = (self.subnet.node(id), self.connections.get(id));
         let owner = |file| self.outbox.label(self.files.client_of(file)?);
@@ -33,15 +42,15 @@ impl Fabric {
             state,
             process: owner(file),
         };
-        let (mut processes, mut queue_pairs) = (Vec::new(), Vec::new());
-        for (client, entry) in self.hosts.clients_on(id) {
-            let label = self.outbox.label(client);
-            queue_pairs.extend(entry.queue_pairs.values().map(|it| qp_status(it, label.clone())));
-            processes.extend(label);
-        }
-        queue_pairs.extend(self.xrc.targets(id).map(|target| qp_status(&target, None)));
+        let label = |client: Option<ClientId>| self.outbox.label(client?);
+        let queue_pairs =
+            self.queue_pairs(id).map(|(it, client)| qp_status(&it, label(client))).collect();
         NodeStatus {
-            processes,
+            processes: self
+                .hosts
+                .clients_on(id)
+                .filter_map(|(client, _)| label(Some(client)))
+                .collect(),
             counters: counters(&self.subnet, &node),
             listeners: cm.into_iter().flat_map(NodeCm::listeners).map(listener).collect(),
             connections: cm.into_iter().flat_map(NodeCm::connections).map(connection).collect(),

@@ -134,10 +134,11 @@ pub fn connect(directory: &Path) -> io::Result<UnixStream> {
 /// Lets anyone who has a descriptor of this file or directory read all that is in it, whatever our umask.
 pub fn make_readable(path: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(path)?;
+    let mode = metadata.mode() & 0o7777;
     if metadata.is_file() {
-        set_mode(path, 0o644)?;
+        set_mode(path, mode | 0o444)?;
     } else if metadata.is_dir() {
-        set_mode(path, 0o755)?;
+        set_mode(path, mode | 0o555)?;
         for entry in fs::read_dir(path)? {
             make_readable(&entry?.path())?;
         }

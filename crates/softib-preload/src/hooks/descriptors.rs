@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_ulong, c_void};
 use softib_core::errno::Errno;
 
 use super::declare::hooks;
+use super::paths::attributes::before_read;
 use super::{interfaces, netlink};
 use crate::files;
 use crate::runtime::errno::fail;
@@ -12,23 +13,13 @@ use crate::runtime::errno::fail;
 /// The type of the umad file's ioctls.
 const RDMA_IOCTL: c_ulong = 0x1b;
 
-/// Makes a successful `fstat` of an emulated file show a character device, as librdmacm demands.
-///
-/// # Safety
-/// If `result` is zero, `status` has been filled in.
-pub(super) unsafe fn disguise(result: c_int, status: *mut libc::stat) -> c_int {
-    if result == 0 {
-        // SAFETY: the caller's promise.
-        let mode = unsafe { &mut (*status).st_mode };
-        if softib_devfile::is_emulated(*mode) {
-            *mode = libc::S_IFCHR | 0o666;
-        }
-    }
-    result
-}
-
 fn count(result: Result<usize, Errno>) -> isize {
     result.map_or_else(|errno| fail(errno) as isize, usize::cast_signed)
+}
+
+#[inline]
+fn read_other(fd: c_int, read: impl FnOnce() -> isize) -> isize {
+    before_read(fd, None).map_or_else(|errno| count(Err(errno)), |()| read())
 }
 
 hooks! { |next, forward|
@@ -41,12 +32,12 @@ hooks! { |next, forward|
         count(unsafe { files::write(file, bytes, length) })
     }
     fn read(fd: c_int, buffer: *mut u8, length: usize) -> isize {
-        let Some(file) = files::find(fd) else { return forward() };
+        let Some(file) = files::find(fd) else { return read_other(fd, forward) };
         // SAFETY: the caller's promise.
         count(unsafe { files::read(file, buffer, length) })
     }
     fn __read_chk(fd: c_int, buffer: *mut u8, length: usize, room: usize) -> isize {
-        let Some(file) = files::find(fd).filter(|_| length <= room) else { return forward() };
+        let Some(file) = files::find(fd).filter(|_| length <= room) else { return read_other(fd, forward) };
         // SAFETY: the caller's promise.
         count(unsafe { files::read(file, buffer, length) })
     }
@@ -59,13 +50,5 @@ hooks! { |next, forward|
             unsafe { interfaces::ioctl(request, argument) }
         };
         answer.map_or_else(forward, |answer| answer.map_or_else(fail, |()| 0))
-    }
-    fn fstat, fstat64(fd: c_int, status: *mut libc::stat) -> c_int {
-        // SAFETY: the call fills `status` if it succeeds.
-        unsafe { disguise(forward(), status) }
-    }
-    fn __fxstat, __fxstat64(version: c_int, fd: c_int, status: *mut libc::stat) -> c_int {
-        // SAFETY: the call fills `status` if it succeeds.
-        unsafe { disguise(forward(), status) }
     }
 }

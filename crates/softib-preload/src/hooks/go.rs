@@ -14,8 +14,10 @@ type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -
 enum Width {
     Int,
     Long,
+    /// A path or null, where the system call gives the size of the path.
+    Text,
 }
-use Width::{Int, Long};
+use Width::{Int, Long, Text};
 
 /// Each of these functions takes the arguments of its system call.
 const PATH_CALLS: &[(c_long, &CStr, Width)] = &[
@@ -26,6 +28,11 @@ const PATH_CALLS: &[(c_long, &CStr, Width)] = &[
     (libc::SYS_readlinkat, c"readlinkat", Long),
     (libc::SYS_getdents64, c"getdents64", Long),
     (libc::SYS_chdir, c"chdir", Int),
+    (libc::SYS_fchdir, c"fchdir", Int),
+    (libc::SYS_getcwd, c"getcwd", Text),
+    (libc::SYS_mkdirat, c"mkdirat", Int),
+    (libc::SYS_unlinkat, c"unlinkat", Int),
+    (libc::SYS_renameat, c"renameat", Int),
 ];
 const HOST_CALLS: &[(c_long, &CStr, Width)] = &[
     (libc::SYS_uname, c"uname", Int),
@@ -69,5 +76,11 @@ unsafe fn make_call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> Option<is
     let &(_, function, width) = FUNCTIONS.get()?.iter().find(|it| it.0 == number)?;
     // SAFETY: the caller's promise.
     let result = unsafe { function(a, b, c, d, e, f) };
-    Some(if width == Int { result as i32 as isize } else { result })
+    Some(match width {
+        Int => result as i32 as isize,
+        Long => result,
+        Text if result == 0 => -1,
+        // SAFETY: the function has put a C string there.
+        Text => unsafe { libc::strlen(result as *const _) }.cast_signed() + 1,
+    })
 }

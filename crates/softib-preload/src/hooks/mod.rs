@@ -16,8 +16,8 @@ mod names;
 mod netlink;
 mod paths;
 mod ports;
-#[expect(dead_code)]
 mod proc_net;
+mod rdma_netlink;
 mod seccomp;
 mod signals;
 mod socket_address;
@@ -30,7 +30,6 @@ pub fn prepare() {
         interfaces::HIDDEN,
         mappings::HIDDEN,
         names::HIDDEN,
-        paths::HIDDEN,
         seccomp::HIDDEN,
         signals::HIDDEN,
         sockets::HIDDEN,
@@ -38,4 +37,5 @@ pub fn prepare() {
     for next in all.into_iter().flatten() {
         next.find();
     }
+    paths::prepare();
 }

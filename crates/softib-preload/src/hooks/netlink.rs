@@ -3,9 +3,13 @@
 //! Such a socket is really one of `NETLINK_USERSOCK`, which takes the same calls but has no kernel behind it. So a
 //! request fails, and we then send the answer from the socket to itself. Other sockets pay only for a look at a result.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::slice;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{sockaddr_nl, socklen_t};
 use rustix::net::netlink::{self, SocketAddrNetlink};
@@ -14,6 +18,7 @@ use softib_core::errno::Errno;
 use softib_devfile::rtnetlink;
 
 use super::interfaces::{has_node_network, with_entries};
+use super::rdma_netlink;
 use crate::runtime::errno::{errno, fail};
 use crate::runtime::guard::contained;
 use crate::runtime::settings;
@@ -24,16 +29,16 @@ const NETLINK_RDMA: c_int = 20;
 #[derive(Clone, Copy)]
 enum Family {
     Route = 1,
+    Rdma,
 }
 
 impl Family {
-    const ALL: [Self; 1] = [Self::Route];
+    const ALL: [Self; 2] = [Self::Route, Self::Rdma];
 
     /// `Ok(None)` leaves the protocol to the kernel.
     fn of(protocol: c_int) -> Result<Option<Self>, Errno> {
         match protocol {
-            // It would list the machine's devices. Without it the libraries read sysfs.
-            NETLINK_RDMA if settings::get().is_some() => Err(Errno::EPROTONOSUPPORT),
+            NETLINK_RDMA if settings::get().is_some() => Ok(Some(Self::Rdma)),
             // It would list the machine's sockets. Without it `ss` reads /proc.
             libc::NETLINK_SOCK_DIAG if has_node_network() => Err(Errno::EPROTONOSUPPORT),
             libc::NETLINK_ROUTE if has_node_network() => Ok(Some(Self::Route)),
@@ -44,6 +49,7 @@ impl Family {
     fn protocol(self) -> c_int {
         match self {
             Self::Route => libc::NETLINK_ROUTE,
+            Self::Rdma => NETLINK_RDMA,
         }
     }
 
@@ -51,6 +57,7 @@ impl Family {
     fn answer(self, request: &[u8], port: u32) -> Option<Vec<Vec<u8>>> {
         match self {
             Self::Route => with_entries(|all| rtnetlink::answer(all, request, port)),
+            Self::Rdma => rdma_netlink::answer(request, port),
         }
     }
 }
@@ -90,6 +97,8 @@ pub(super) fn protocol_of(fd: c_int) -> Option<c_int> {
 pub(super) fn socket(protocol: c_int, open: impl Fn(c_int) -> c_int) -> c_int {
     match Family::of(protocol) {
         Ok(Some(family)) => match open(libc::NETLINK_USERSOCK) {
+            // The kernel's RDMA netlink would list the machine's devices. Without any, the libraries read sysfs.
+            ..0 if protocol == NETLINK_RDMA => -1,
             ..0 => open(protocol),
             fd => {
                 priority(libc::SYS_setsockopt, fd, family as c_int);
@@ -99,6 +108,36 @@ pub(super) fn socket(protocol: c_int, open: impl Fn(c_int) -> c_int) -> c_int {
         Ok(None) => open(protocol),
         Err(errno) => fail(errno),
     }
+}
+
+/// For each port, the rest of a dump that was too long for its socket. It follows as the program reads.
+static BACKLOGS: Mutex<BTreeMap<u32, VecDeque<Vec<u8>>>> = Mutex::new(BTreeMap::new());
+/// Few programs ever need that lock.
+static HAS_BACKLOGS: AtomicBool = AtomicBool::new(false);
+
+fn send_what_fits(
+    socket: BorrowedFd<'_>,
+    port: u32,
+    datagrams: &mut VecDeque<Vec<u8>>,
+) -> rustix::io::Result<()> {
+    while let Some(first) = datagrams.front() {
+        match rustix::net::sendto(
+            socket,
+            first,
+            SendFlags::DONTWAIT,
+            &SocketAddrNetlink::new(port, 0),
+        ) {
+            Err(rustix::io::Errno::AGAIN) => break,
+            result => result?,
+        };
+        datagrams.pop_front();
+    }
+    Ok(())
+}
+
+#[cold]
+fn continue_dump(Emulated { socket, port, .. }: Emulated) {
+    contained(|| send_what_fits(socket, port, BACKLOGS.lock().ok()?.get_mut(&port)?).ok());
 }
 
 /// Whether a call that sends may have failed only because no kernel listens.
@@ -126,9 +165,11 @@ pub(super) unsafe fn sent(fd: c_int, result: isize, pieces: &[libc::iovec]) -> i
             pieces.iter().filter(|it| it.iov_len != 0).flat_map(bytes).copied().collect();
         // A socket that is connected to the kernel would take nothing from itself.
         let _ = rustix::net::connect_unspec(socket);
-        for message in family.answer(&request, port)? {
-            let to = SocketAddrNetlink::new(port, 0);
-            rustix::net::sendto(socket, &message, SendFlags::DONTWAIT, &to).ok()?;
+        let mut answer = family.answer(&request, port)?.into();
+        send_what_fits(socket, port, &mut answer).ok()?;
+        if !answer.is_empty() || HAS_BACKLOGS.load(Relaxed) {
+            HAS_BACKLOGS.store(true, Relaxed);
+            BACKLOGS.lock().ok()?.insert(port, answer);
         }
         Some(request.len().cast_signed())
     });
@@ -153,10 +194,13 @@ pub(super) unsafe fn received(fd: c_int, sender: *mut c_void, size: socklen_t) {
     unsafe {
         let mut address = sender.read_unaligned();
         if address.nl_family == libc::AF_NETLINK as u16
-            && emulated(fd).is_some_and(|it| it.port == address.nl_pid)
+            && let Some(own) = emulated(fd).filter(|it| it.port == address.nl_pid)
         {
             address.nl_pid = 0;
             sender.write_unaligned(address);
+            if HAS_BACKLOGS.load(Relaxed) {
+                continue_dump(own);
+            }
         }
     }
 }

@@ -20,6 +20,11 @@ struct Opened {
 /// Null, or a leaked box. It is replaced if the program closes the descriptor.
 static OPENED: AtomicPtr<Opened> = AtomicPtr::new(std::ptr::null_mut());
 
+/// What the kernel calls it.
+pub fn real_path(settings: &Settings) -> &[u8] {
+    settings.root.as_os_str().as_encoded_bytes()
+}
+
 #[cold]
 pub fn path(settings: &'static Settings) -> &'static Path {
     let is_barred =

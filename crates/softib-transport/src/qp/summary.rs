@@ -1,7 +1,7 @@
 //! What a queue pair tells the fabric about itself, so that two ends can be compared.
 
 use serde::{Deserialize, Serialize};
-use softib_core::device::PortId;
+use softib_core::device::{DeviceId, PortId};
 use softib_core::route::Route;
 use softib_core::site::{Role, SiteId};
 use softib_wire::{Mtu, PKey, Psn, Qpn};
@@ -16,6 +16,7 @@ pub struct QpSummary {
     pub qpn: Qpn,
     pub kind: QpKind,
     pub state: QpState,
+    pub device: DeviceId,
     pub port: Option<PortId>,
     pub pkey: Option<PKey>,
     pub route: Option<Route>,
@@ -84,6 +85,7 @@ pub(crate) fn summarise(context: &QpContext) -> QpSummary {
         qpn: context.qpn,
         kind: context.kind,
         state: context.state,
+        device: context.device,
         port: attributes.port.map(|_| path.port),
         pkey: attributes.pkey_index.map(|_| path.pkey),
         route: attributes.address.map(|_| path.route),

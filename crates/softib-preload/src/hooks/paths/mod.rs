@@ -1,0 +1,36 @@
+//! Lays the node's generated `sys` and `dev` over the machine's, as mounts would. docs/architecture.md says how.
+
+pub mod attributes;
+mod changes;
+mod computed;
+mod directories;
+mod fts;
+mod ftw;
+mod listing;
+mod lookup;
+mod open;
+mod overlay;
+mod queries;
+mod search;
+mod status;
+mod walk;
+
+use crate::runtime::next::Next;
+
+pub(super) fn prepare() {
+    let all: [&[&Next]; 9] = [
+        attributes::HIDDEN,
+        changes::HIDDEN,
+        fts::HIDDEN,
+        ftw::HIDDEN,
+        listing::HIDDEN,
+        open::HIDDEN,
+        queries::HIDDEN,
+        search::HIDDEN,
+        status::HIDDEN,
+    ];
+    for next in all.into_iter().flatten() {
+        next.find();
+    }
+    directories::note_working_directory();
+}
