@@ -46,10 +46,10 @@ impl Attributes {
     }
 }
 
+/// Given a device number, rdma-core would meet a failure to open the file by trying the machine's in /dev/char.
 pub fn device_file(file: DeviceFile, abi: u8) -> Attributes {
-    let (major, minor) = file.numbers();
     Attributes::new()
-        .with(attr::CHARDEV, libc::makedev(major, minor))
+        .with(attr::CHARDEV, 0u64)
         .with(attr::CHARDEV_ABI, u64::from(abi))
         .with_text(attr::CHARDEV_NAME, &file.to_string())
 }
