@@ -6,13 +6,14 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use softib_core::capability::Capability;
 use softib_core::device::{InterfaceAddress, LinkLayer};
 use softib_fabric::fabric::{Fabric, Options};
 use softib_ipc::Clock;
 use softib_ipc::directory::{Directory, Mark};
 use softib_ipc::network::Endpoint;
 use softib_server::Server;
-use softib_subnet::topology::Topology;
+use softib_subnet::topology::{Profile, Topology};
 
 use crate::choices::ScheduleArgs;
 use crate::diagnose::ReportArgs;
@@ -51,6 +52,12 @@ pub struct FabricArgs {
     /// Read the fabric from TOML, the output of ibnetdiscover or iblinkinfo, an ibsim file, or Slurm's topology.conf
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
+    /// Make every device like a real adapter: connectx-5, connectx-7, e810, soft-roce, or what `ibv_devinfo -v` printed
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<String>,
+    /// Take capabilities from every device, such as odp,atomics; repeatable
+    #[arg(long, value_name = "CAPABILITIES", value_delimiter = ',')]
+    hide: Vec<Capability>,
     /// Be a RoCEv2 port on the real network, at this local address or interface
     #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["link", "nodes", "topology", "sm"])]
     udp: Option<String>,
@@ -92,6 +99,13 @@ impl FabricArgs {
 
     /// Reads and checks all that describes the fabric. It may wait, so signals must not be caught yet.
     pub fn plan(&self) -> Result<Plan> {
+        let read = |name: &str| topology_file::read(Path::new(name));
+        let profile = self.profile.as_deref().map(|name| Profile::find(name, &read)).transpose()?;
+        let link = match self.link {
+            Some(Link::Roce) => LinkLayer::Roce,
+            None if self.sm.is_none() => profile.as_ref().map(|it| it.link).unwrap_or_default(),
+            _ => LinkLayer::InfiniBand,
+        };
         ensure!(
             self.link != Some(Link::Roce) || self.sm.is_none(),
             BadUsage("RoCE has no subnet manager, so --sm does not go with --link roce")
@@ -110,7 +124,14 @@ impl FabricArgs {
         };
         let endpoint = self.udp.as_deref().map(Endpoint::find).transpose()?;
         let mut topology =
-            endpoint.as_ref().map_or_else(|| self.topology(), |it| Ok(it.topology()))?;
+            endpoint.as_ref().map_or_else(|| self.topology(link), |it| Ok(it.topology()))?;
+        if let Some(profile) = &profile {
+            topology.set_profile(profile)?;
+            if self.topology.is_none() && endpoint.is_none() {
+                topology.set_speeds(profile);
+            }
+        }
+        topology.hide(self.hide.iter().copied().collect());
         for device in &mut topology.devices {
             self.limits.iter().try_for_each(|limit| limit.apply(&mut device.limits))?;
         }
@@ -129,7 +150,11 @@ impl FabricArgs {
 
     /// Keeps one option's output from overwriting another's file.
     pub fn ensure_distinct_files(&self, reports: &ReportArgs) -> Result<()> {
-        let own = [("--topology", self.topology.as_deref()), ("--capture", self.capture.path())];
+        let own = [
+            ("--topology", self.topology.as_deref()),
+            ("--profile", self.profile.as_deref().map(Path::new).filter(|path| path.exists())),
+            ("--capture", self.capture.path()),
+        ];
         output_file::ensure_distinct(&[&own[..], &reports.files()].concat())
     }
 
@@ -141,9 +166,7 @@ impl FabricArgs {
         observers.diagnoser.open_outputs(reports)
     }
 
-    fn topology(&self) -> Result<Topology> {
-        let link =
-            if self.link == Some(Link::Roce) { LinkLayer::Roce } else { LinkLayer::InfiniBand };
+    fn topology(&self, link: LinkLayer) -> Result<Topology> {
         if let Some(path) = &self.topology {
             topology_file::load(path)
         } else if self.nodes.is_empty() {

@@ -23,7 +23,7 @@ pub fn load(path: &Path) -> Result<Topology> {
 }
 
 /// Reads just enough of an oversized file for the parser to refuse it.
-fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)

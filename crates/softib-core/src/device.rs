@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 
+use crate::model::{Driver, INTEL, Model, NVIDIA};
 use crate::rate::Rate;
 
 /// A host, by its place in the topology.
@@ -63,13 +64,41 @@ pub struct Device {
     pub system_image_guid: Guid,
     pub vendor_id: u32,
     pub part_id: u16,
+    pub model: Model,
     pub limits: Limits,
     pub ports: Vec<Port>,
+    /// Linux's number for it on its node. A device that is plugged in again gets a new one.
+    pub index: u32,
+    /// An unplugged device keeps its place in its node's list, but programs do not see it.
+    pub removed: bool,
 }
 
 impl Device {
     pub fn port(&self, number: u8) -> Option<&Port> {
         self.ports.get(usize::from(number).checked_sub(1)?)
+    }
+
+    /// Whether the device has been unplugged since the snapshot `earlier`, even if it is back.
+    pub fn has_left_since(&self, earlier: &Self) -> bool {
+        !earlier.removed && (self.removed || self.index != earlier.index)
+    }
+
+    /// Its vendor and device on the PCI bus.
+    pub fn pci_ids(&self) -> (u16, u16) {
+        let vendor = match self.vendor_id {
+            NVIDIA => 0x15b3,
+            INTEL => 0x8086,
+            other => other as u16,
+        };
+        (vendor, self.part_id)
+    }
+
+    /// What sysfs shows under this name.
+    pub fn hca_type(&self) -> String {
+        match self.model.driver {
+            Driver::Mlx4 | Driver::Mlx5 => format!("MT{}", self.part_id),
+            other => other.name().into(),
+        }
     }
 }
 
@@ -96,6 +125,8 @@ pub struct Port {
     pub bad_qkey_count: u16,
     /// The whole table; an empty entry is [`Gid::ZERO`].
     pub gids: Vec<Gid>,
+    /// Whether each GID is listed twice: for RoCE v1 at an even index, and for v2 at the next.
+    pub has_roce_v1: bool,
     /// The whole table; an empty entry is zero.
     pub pkeys: Vec<PKey>,
     /// The IP addresses that rdma_cm finds this port by.
@@ -105,6 +136,49 @@ pub struct Port {
 impl Port {
     pub fn rate(&self) -> Rate {
         Rate::of_verbs_codes(self.active_width, self.active_speed)
+    }
+
+    /// `None` for an empty entry.
+    pub fn gid_type(&self, index: usize) -> Option<GidType> {
+        self.gids.get(index).filter(|gid| **gid != Gid::ZERO)?;
+        Some(match self.link_layer {
+            LinkLayer::InfiniBand => GidType::InfiniBand,
+            LinkLayer::Roce if self.has_roce_v1 && index.is_multiple_of(2) => GidType::RoceV1,
+            LinkLayer::Roce => GidType::RoceV2,
+        })
+    }
+
+    /// The network interface that a RoCE GID belongs to.
+    pub fn gid_interface(&self, index: usize) -> Option<&str> {
+        self.gid_type(index).filter(|kind| *kind != GidType::InfiniBand)?;
+        let holder = self.addresses.iter().find(|it| Gid::from(it.address) == self.gids[index]);
+        Some(&holder.or(self.addresses.first())?.interface)
+    }
+
+    /// The entry that holds `gid` for RoCE v1, or else for the port's usual protocol.
+    pub fn gid_index(&self, gid: Gid, is_roce_v1: bool) -> Option<u8> {
+        let suits = |kind| (kind == GidType::RoceV1) == is_roce_v1;
+        let mut entries = (0..=u8::MAX).zip(&self.gids);
+        let found = entries
+            .find(|&(index, own)| *own == gid && self.gid_type(index.into()).is_some_and(suits));
+        found.map(|(index, _)| index)
+    }
+}
+
+/// The protocol that an entry of a GID table selects, numbered as `ibv_gid_type`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GidType {
+    InfiniBand,
+    RoceV1,
+    RoceV2,
+}
+
+impl GidType {
+    pub fn sysfs_name(self) -> &'static str {
+        match self {
+            Self::InfiniBand | Self::RoceV1 => "IB/RoCE v1",
+            Self::RoceV2 => "RoCE v2",
+        }
     }
 }
 
@@ -181,6 +255,3 @@ pub fn admitting_key(table: &[PKey], key: PKey) -> Option<usize> {
     let matching = table.iter().enumerate().filter(|(_, held)| held.matches(key));
     matching.min_by_key(|(_, held)| !held.is_full_member()).map(|(index, _)| index)
 }
-
-/// What `fw_ver` holds.
-pub const FIRMWARE_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,10 +3,12 @@
 //! This crate is internal: any release may change it. The `softib` crate is the API to depend on.
 #![forbid(unsafe_code)]
 
+pub mod capability;
 pub mod device;
 pub mod distribution;
 pub mod errno;
 pub mod id;
+pub mod model;
 pub mod rate;
 pub mod route;
 pub mod schedule;

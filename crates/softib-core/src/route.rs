@@ -46,6 +46,8 @@ pub struct GlobalRoute {
     pub flow_label: u32,
     pub hop_limit: u8,
     pub traffic_class: u8,
+    /// Whether it travels on Ethernet with a GRH, and not in UDP.
+    pub is_roce_v1: bool,
 }
 
 impl GlobalRoute {
@@ -60,11 +62,12 @@ impl GlobalRoute {
             let [sgid, dgid] =
                 [ip.source, ip.destination].map(|address| IpAddr::V4(address).into());
             let (hop_limit, traffic_class) = (ip.time_to_live, ip.type_of_service);
-            return Self { sgid, dgid, flow_label: 0, hop_limit, traffic_class };
+            return Self { sgid, dgid, flow_label: 0, hop_limit, traffic_class, is_roce_v1: false };
         }
-        let Grh { sgid, dgid, flow_label, hop_limit, traffic_class, .. } =
+        let Grh { sgid, dgid, flow_label, hop_limit, traffic_class, next_header, .. } =
             Grh::parse(area).unwrap_or_default();
-        Self { sgid, dgid, flow_label, hop_limit, traffic_class }
+        let is_roce_v1 = link_layer == LinkLayer::Roce && next_header == Grh::NEXT_BTH;
+        Self { sgid, dgid, flow_label, hop_limit, traffic_class, is_roce_v1 }
     }
 
     /// What an address handle needs to answer it, given the index of the GID that it was sent to.

@@ -26,7 +26,7 @@ pub fn arrival(port: PortId, Frame { route, headers, payload }: &Frame) -> Arriv
 #[must_use]
 pub fn handle_notice(engine: &mut Engine, now: Instant, notice: Notice) -> Vec<(PortId, Frame)> {
     match notice {
-        Notice::Device(device) => engine.update_device(device),
+        Notice::Device(device) => engine.update_device(*device),
         Notice::Faults(faults) => faults.apply_to(engine),
         Notice::Schedule { chooser, has_secret_keys } => {
             engine.follow_schedule(*chooser, has_secret_keys)

@@ -7,6 +7,7 @@ pub mod channel;
 pub mod clock;
 pub mod connection;
 pub mod control_ring;
+pub mod device_list;
 pub mod directory;
 pub mod doorbell;
 mod error;

@@ -9,7 +9,7 @@ use std::path::Path;
 use softib_core::device::{Node, NodeId};
 use softib_core::errno::Errno;
 use softib_ipc::directory::make_readable;
-use softib_ipc::identity;
+use softib_ipc::{device_list, identity};
 use softib_subnet::subnet::Subnet;
 
 use crate::sysfs::Sysfs;
@@ -58,6 +58,7 @@ impl NodeTrees {
 
     fn write(&mut self, root: &Path, node: &Node) -> io::Result<()> {
         self.prepared.entry(node.id).or_default().write(root, node)?;
+        device_list::write(root, node)?;
         if self.are_shared { make_readable(root) } else { Ok(()) }
     }
 

@@ -126,7 +126,8 @@ impl<O: Observer> Server<O> {
         let Some(adapter) = adapter.filter(|adapter| adapter.relay.has_incoming()) else {
             return false;
         };
-        if let Err(error) = adapter.relay.receive_batch(self.clock.now(), &mut self.fabric) {
+        if let Err(error) = adapter.relay.receive_batch(self.clock.now(), client, &mut self.fabric)
+        {
             self.report_trouble("relay a program's packets", &error);
         }
         self.dispatch_packets_of(client);

@@ -114,17 +114,24 @@ impl Relay {
     }
 
     /// Hands the fabric a batch of the adapter's packets. A ring that proves broken is dropped.
-    pub fn receive_batch(&mut self, now: FabricTime, fabric: &mut Fabric) -> io::Result<()> {
+    pub fn receive_batch(
+        &mut self,
+        now: FabricTime,
+        client: ClientId,
+        fabric: &mut Fabric,
+    ) -> io::Result<()> {
         let Some(receiver) = &mut self.receiver else { return Ok(()) };
         let mut outcome = Ok(true);
         for _ in 0..BATCH {
             outcome = receiver.receive(|arrival, payload| {
                 let (route, headers) = (*arrival.route, *arrival.headers);
-                fabric.handle_frame(
-                    now,
-                    arrival.port,
-                    Frame { route, headers, payload: payload.to_vec() },
-                );
+                if fabric.is_attached(client) {
+                    fabric.handle_frame(
+                        now,
+                        arrival.port,
+                        Frame { route, headers, payload: payload.to_vec() },
+                    );
+                }
             });
             if !matches!(outcome, Ok(true)) {
                 break;

@@ -1,6 +1,7 @@
 //! An engine's devices, their protection domains, and the counting of objects against their limits.
 
 use slotmap::SlotMap;
+use softib_core::capability::Capability;
 use softib_core::device::{Device, DeviceId, Limits};
 
 use crate::event::Refusal;
@@ -50,6 +51,10 @@ impl DeviceTable {
         Ok(self.tables(device)?.device.limits)
     }
 
+    pub fn require(&self, device: DeviceId, capability: Capability) -> Result<(), Refusal> {
+        Refusal::needs(capability, self.tables(device)?.device.model.hidden)
+    }
+
     /// Takes a newer snapshot of a device, and returns the previous one.
     pub fn replace(&mut self, device: Device) -> Option<Device> {
         let index = self.index_of(device.id).ok()?;
@@ -70,6 +75,9 @@ impl DeviceTable {
             return Err(Refusal::DeviceFailed);
         }
         let index = self.index_of(device)?;
+        if self.devices[index].device.removed {
+            return Err(Refusal::DeviceRemoved);
+        }
         let (field, limit) = kind.limit(&self.devices[index].device.limits);
         if !self.usage.add(kind.counter(index), amount, limit) {
             return Err(Refusal::TooMany { field: field.into(), limit });

@@ -87,12 +87,8 @@ impl Engine {
         self.resources.now = now;
         for device in self.devices().map(|device| device.id).collect::<Vec<_>>() {
             self.resources.events.raise(device, AsyncKind::DeviceFatal, Element::Device);
+            self.flush_device(device);
         }
-        for qp in self.qps.iter_mut() {
-            qp.enter_error(&mut self.resources);
-            qp.responder.replies = Default::default();
-        }
-        self.stop_overrun_qps();
     }
 
     /// Posts a request and sends it at once, or returns false to have it [posted](Self::post_send) as usual.

@@ -44,6 +44,8 @@ pub enum AsyncKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Element {
     Device,
+    /// The device, which has been unplugged.
+    RemovedDevice,
     Port(u8),
     Cq(u64),
     Srq(u64),

@@ -35,7 +35,9 @@ impl Path {
         port == self.port
             && (route.slid == self.route.dlid || self.route.dlid == Lid::PERMISSIVE)
             && match (&route.global, &self.route.global) {
-                (Some(theirs), Some(ours)) => theirs.sgid == ours.dgid,
+                (Some(theirs), Some(ours)) => {
+                    theirs.sgid == ours.dgid && theirs.is_roce_v1 == ours.is_roce_v1
+                }
                 // Without LIDs, the GID is all that tells senders apart.
                 (None, Some(_)) => route.slid != Lid(0),
                 (_, None) => true,
@@ -118,9 +120,12 @@ impl Tables {
         let highest = port.gids.len().saturating_sub(1) as u64;
         let sgid = port.gids.get(usize::from(index)).copied();
         let sgid = sgid.ok_or_else(|| Refusal::over("sgid_index", index, highest))?;
+        let is_v1 = |index: u8| port.has_roce_v1 && index.is_multiple_of(2);
         let find = |wanted: &dyn Fn(Gid) -> bool| {
             let mut entries = (0..=u8::MAX).zip(port.gids.iter().copied());
-            entries.find(|&(_, gid)| gid != Gid::ZERO && wanted(gid))
+            entries.find(|&(other, gid)| {
+                gid != Gid::ZERO && is_v1(other) == is_v1(index) && wanted(gid)
+            })
         };
         if sgid == Gid::ZERO {
             let former = self.former_gids.get(&(port.id.number, index.into())).copied();
@@ -139,6 +144,14 @@ impl Tables {
                 return Err(Refusal::UnroutableGid { index, sgid, dgid, better: find(&reaches) });
             }
         }
-        Ok(GlobalRoute { sgid, dgid, flow_label: flow_label & 0xf_ffff, hop_limit, traffic_class })
+        let flow_label = flow_label & 0xf_ffff;
+        Ok(GlobalRoute {
+            sgid,
+            dgid,
+            flow_label,
+            hop_limit,
+            traffic_class,
+            is_roce_v1: is_v1(index),
+        })
     }
 }

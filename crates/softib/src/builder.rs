@@ -1,9 +1,10 @@
 //! Describes a fabric, to simulate or to start.
 
+use softib_core::capability::{Capability, Hidden};
 use softib_core::device::LinkLayer;
 use softib_fabric::fabric::Options;
 use softib_ipc::network::Endpoint;
-use softib_subnet::topology::Topology;
+use softib_subnet::topology::{Profile, Topology};
 
 use crate::{Error, Fabric, Result, Simulation};
 
@@ -18,6 +19,8 @@ use crate::{Error, Fabric, Result, Simulation};
 pub struct Builder {
     shape: Shape,
     link: LinkLayer,
+    profile: Option<String>,
+    hidden: Vec<String>,
     pub(crate) options: Options,
     time_scale: Option<u32>,
 }
@@ -59,6 +62,19 @@ impl Builder {
         Self { link: LinkLayer::Roce, ..self }
     }
 
+    /// Makes every device like a real adapter, as `softib run --profile` does.
+    ///
+    /// `profile` is a name, such as `connectx-7`, or the text that `ibv_devinfo -v` printed.
+    pub fn profile(self, profile: impl Into<String>) -> Self {
+        Self { profile: Some(profile.into()), ..self }
+    }
+
+    /// Takes a capability from every device, as `softib run --hide` does.
+    pub fn hide(mut self, capability: impl Into<String>) -> Self {
+        self.hidden.push(capability.into());
+        self
+    }
+
     /// Adds a rule in the language of `softib run --fault`.
     pub fn fault(mut self, rule: impl Into<String>) -> Self {
         self.options.faults.push(rule.into());
@@ -78,7 +94,7 @@ impl Builder {
 
     /// Makes a simulation of the fabric.
     pub fn simulate(self) -> Result<Simulation> {
-        Simulation::of(&self.build_topology()?, self.options)
+        Simulation::of(&self.build_topology(None)?, self.options)
     }
 
     /// Starts the fabric on a thread of this program.
@@ -86,20 +102,40 @@ impl Builder {
         if self.time_scale == Some(0) {
             return Err(Error::invalid("the time scale must be at least 1"));
         }
-        let (topology, endpoint) = match &self.shape {
-            Shape::Udp(address) => {
-                let endpoint = Endpoint::find(address).map_err(std::io::Error::from)?;
-                (endpoint.topology(), Some(endpoint))
-            }
-            _ => (self.build_topology()?, None),
+        let endpoint = match &self.shape {
+            Shape::Udp(address) => Some(Endpoint::find(address).map_err(std::io::Error::from)?),
+            _ => None,
         };
+        let topology = self.build_topology(endpoint.as_ref())?;
         Fabric::of(&topology, self.options, self.time_scale.unwrap_or(1), endpoint)
     }
 
-    fn build_topology(&self) -> Result<Topology> {
+    fn build_topology(&self, endpoint: Option<&Endpoint>) -> Result<Topology> {
+        let find = |text: &String| match text.contains('\n') {
+            true => Profile::parse("profile", text.as_bytes()),
+            false => Profile::find(text, &|_| Err(std::io::ErrorKind::NotFound.into())),
+        };
+        let profile = self.profile.as_ref().map(find).transpose().map_err(Error::invalid)?;
+        let link = profile
+            .as_ref()
+            .filter(|_| self.link != LinkLayer::Roce)
+            .map_or(self.link, |it| it.link);
+        let mut topology = endpoint.map_or_else(|| self.shape(link), |it| Ok(it.topology()))?;
+        if let Some(profile) = &profile {
+            topology.set_profile(profile).map_err(Error::invalid)?;
+            if matches!(self.shape, Shape::Single | Shape::Star(_)) {
+                topology.set_speeds(profile);
+            }
+        }
+        let hidden = self.hidden.iter().map(|name| name.parse::<Capability>());
+        topology.hide(hidden.collect::<Result<Hidden, _>>().map_err(Error::invalid)?);
+        Ok(topology)
+    }
+
+    fn shape(&self, link: LinkLayer) -> Result<Topology> {
         match &self.shape {
-            Shape::Single => Ok(Topology::single(self.link, Vec::new())),
-            Shape::Star(names) => Topology::star(names, self.link),
+            Shape::Single => Ok(Topology::single(link, Vec::new())),
+            Shape::Star(names) => Topology::star(names, link),
             Shape::File(_) if self.link == LinkLayer::Roce => {
                 return Err(Error::invalid(
                     "a topology states its own link layers, so `roce` cannot apply",

@@ -58,8 +58,11 @@ impl Node {
     }
 
     pub(crate) fn new((shared, node): (Shared, device::Node)) -> Result<Self> {
-        let device =
-            node.devices.first().ok_or_else(|| Error::invalid("the node has no device"))?;
+        let device = node
+            .devices
+            .iter()
+            .find(|it| !it.removed)
+            .ok_or_else(|| Error::invalid("the node has no device"))?;
         Ok(Self {
             shared,
             device: device.id,
@@ -76,7 +79,10 @@ impl Node {
     /// The same process, using the node's device called `name`, such as `softib1`.
     pub fn with_device(&self, name: &str) -> Result<Self> {
         let find = |engine: &mut softib_transport::Engine, _| {
-            engine.devices().find(|device| device.name == name).map(|device| device.id)
+            engine
+                .devices()
+                .find(|device| device.name == name && !device.removed)
+                .map(|device| device.id)
         };
         let device = self.shared.lock().backend.with(find);
         let device = device
@@ -86,13 +92,19 @@ impl Node {
 
     /// The device's ports.
     pub fn ports(&self) -> Vec<Port> {
+        let gids = |port: &device::Port| {
+            let mut gids: Vec<_> =
+                port.gids.iter().copied().filter(|gid| *gid != Gid::ZERO).collect();
+            gids.dedup();
+            gids
+        };
         let describe = |port: &device::Port| Port {
             number: port.id.number,
             is_active: port.state == PortState::Active,
             is_roce: port.link_layer == LinkLayer::Roce,
             guid: port.guid,
             lid: port.lid,
-            gids: port.gids.iter().copied().filter(|gid| *gid != Gid::ZERO).collect(),
+            gids: gids(port),
             addresses: port.addresses.iter().map(|own| own.address).collect(),
             mtu: port.active_mtu,
         };

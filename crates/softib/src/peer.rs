@@ -6,7 +6,7 @@ use softib_transport::CompletionFlags;
 use softib_wire::adapter::{EhcaGrh, EhcaGrhLayout, EhcaUdAv};
 use softib_wire::cm::PortSpace;
 use softib_wire::packet::Grh;
-use softib_wire::{Gid, QKey, Qpn};
+use softib_wire::{QKey, Qpn};
 
 use crate::process::Received;
 use crate::{Error, Node, Path, Result};
@@ -53,7 +53,7 @@ impl Peer {
             let foreign = || {
                 Error::invalid(format!("port {port} does not have the vector's source GID {sgid}"))
             };
-            let sgid_index = gid_index(&own, sgid).ok_or_else(foreign)?;
+            let sgid_index = own.gid_index(sgid, false).ok_or_else(foreign)?;
             Result::<_>::Ok(GlobalVector { dgid, sgid_index, flow_label, hop_limit, traffic_class })
         });
         let address = AddressVector {
@@ -103,7 +103,7 @@ impl Peer {
             let route = GlobalRoute::of_datagram(area, port.link_layer);
             GlobalVector {
                 hop_limit: u8::MAX,
-                ..route.way_back(gid_index(port, route.dgid).unwrap_or(0))
+                ..route.way_back(port.gid_index(route.dgid, route.is_roce_v1).unwrap_or(0))
             }
         });
         let address = AddressVector {
@@ -123,8 +123,4 @@ const UNIT_MEGABITS: u32 = 2500;
 /// The port's rate in multiples of 2.5 Gb/s.
 fn link_units(port: &Port) -> u32 {
     port.rate().megabits().div_ceil(UNIT_MEGABITS)
-}
-
-fn gid_index(port: &Port, gid: Gid) -> Option<u8> {
-    port.gids.iter().position(|own| *own == gid && gid != Gid::ZERO)?.try_into().ok()
 }

@@ -69,6 +69,8 @@ fn assert_kept(sample: &str, now: &str, loose: &[&str]) {
 #[test]
 fn a_stored_topology_gives_the_same_fabric() {
     let shell = with_samples();
+    // The changelog's upgrade step.
+    output(&shell, "sed -i 's/ mlx[45]_/ softib/' cluster.net");
     for file in ["every-key.toml", "fat-tree.toml", "cluster.net"] {
         let status =
             output(&shell, &format!("softib run --topology {file} -- softib status --json"));

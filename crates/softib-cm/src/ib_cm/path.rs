@@ -36,7 +36,7 @@ impl Path {
     /// The path that `route` takes, with the least MTU and no rate or lifetime.
     pub fn along(route: &Route, pkey: PKey) -> Self {
         let Route { slid, dlid, service_level, global } = *route;
-        let GlobalRoute { sgid, dgid, flow_label, hop_limit, traffic_class } =
+        let GlobalRoute { sgid, dgid, flow_label, hop_limit, traffic_class, .. } =
             global.unwrap_or_default();
         Self {
             sgid,
@@ -101,10 +101,9 @@ pub(super) struct ResolvedPath {
 impl ResolvedPath {
     /// Finds the port that `path` starts at, trying `preferred` first.
     pub fn resolve(device: &Device, mut path: Path, preferred: u8) -> Result<Self, PathFault> {
-        let index_in = |port: &Port| port.gids.iter().take(256).position(|&gid| gid == path.sgid);
+        let index_in = |port: &Port| port.gid_index(path.sgid, false);
         let (port, sgid_index) = (device.port(preferred).into_iter().chain(&device.ports))
             .find_map(|port| Some((port, index_in(port)?)))
-            .filter(|_| path.sgid != Gid::ZERO)
             .ok_or(PathFault::Gid(path.sgid))?;
         let is_roce = port.link_layer == LinkLayer::Roce;
         if is_roce {
@@ -120,7 +119,7 @@ impl ResolvedPath {
             port: port.id.number,
             pkey,
             pkey_index,
-            sgid_index: sgid_index as u8,
+            sgid_index,
             source_path_bits: if is_roce { 0 } else { source_path_bits as u8 },
             is_roce,
             is_global: is_roce || path.hop_limit > 1,
@@ -151,7 +150,8 @@ impl ResolvedPath {
     pub fn route(&self) -> Route {
         let Path { sgid, dgid, slid, dlid, service_level, .. } = self.path;
         let Path { flow_label, hop_limit, traffic_class, .. } = self.path;
-        let global = GlobalRoute { sgid, dgid, flow_label, hop_limit, traffic_class };
+        let global =
+            GlobalRoute { sgid, dgid, flow_label, hop_limit, traffic_class, is_roce_v1: false };
         Route { slid, dlid, service_level, global: self.is_global.then_some(global) }
     }
 

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use softib_core::device::DeviceId;
 use softib_core::errno::Errno;
 use softib_core::id::FileId;
 use softib_core::time::Instant;
@@ -66,6 +67,9 @@ impl NodeCm {
         let owner = if let Request::Migrate { from, .. } = *request { from } else { file };
         if id.file != owner {
             return Err(Refusal::invalid("the ID is another channel's"));
+        }
+        if id.phase == Phase::Removed && !matches!(request, Request::Destroy(_)) {
+            return Err(Refusal { errno: Errno::ENXIO, ..id.wrong_phase() });
         }
         if request.changed_id().is_some() {
             // The caller drops what it has cached, but not what is in the pipe or in another process.
@@ -235,21 +239,49 @@ impl NodeCm {
         }
     }
 
-    /// Returns how many of its notifications were handed out.
-    pub(super) fn destroy(&mut self, handle: Handle, subnet: &mut Subnet) -> u32 {
-        while let Some(&membership) = self.ids.get(handle).and_then(|id| id.memberships.last()) {
-            self.leave(membership, subnet);
+    /// Ends the IDs that are bound to an unplugged device. Their peers are told nothing, since its link has gone too.
+    pub fn remove_device(&mut self, now: Instant, device: DeviceId) {
+        self.managers.now = now;
+        let bound =
+            self.ids.iter().filter(|id| id.binding.is_some_and(|it| it.port.device == device));
+        for handle in bound.map(|id| id.handle).collect::<Vec<_>>() {
+            self.release_port(handle);
+            let id = &mut self.ids[handle];
+            outdate(id, &mut self.outputs);
+            (id.phase, id.binding) = (Phase::Removed, None);
+            if let Some(cm) = id.cm.take() {
+                self.managers.discard(cm);
+                self.managers.users.remove(&cm);
+            }
+            self.channels.notify(id, EventType::DeviceRemoval, 0, Detail::None);
         }
-        let Some(id) = self.ids.remove(handle) else { return 0 };
-        self.ports.release(&id, &mut self.managers);
-        if let (Phase::Listening, Some(port)) = (id.phase, id.held)
+        self.drain_outputs(None);
+    }
+
+    fn release_port(&mut self, handle: Handle) {
+        self.ports.release(&self.ids[handle], &mut self.managers);
+        let id = &mut self.ids[handle];
+        let (phase, file, held, made_on) = (id.phase, id.file, id.held.take(), id.made_on.take());
+        if let (Phase::Listening, Some(port)) = (phase, held)
             && self.ports.holder_in(Phase::Listening, port, &self.ids).is_none()
         {
-            self.held_requests.last_listener_closed(port, id.file);
+            self.held_requests.last_listener_closed(port, file);
         }
-        if let Some(port) = id.made_on {
+        if let Some(port) = made_on {
             self.held_requests.connection_closed(port);
         }
+    }
+
+    /// Returns how many of its notifications were handed out.
+    pub(super) fn destroy(&mut self, handle: Handle, subnet: &mut Subnet) -> u32 {
+        if self.ids.get(handle).is_none() {
+            return 0;
+        }
+        while let Some(&membership) = self.ids[handle].memberships.last() {
+            self.leave(membership, subnet);
+        }
+        self.release_port(handle);
+        let Some(id) = self.ids.remove(handle) else { return 0 };
         if let Some(cm) = id.cm {
             self.managers.destroy(cm);
         }

@@ -10,13 +10,16 @@ use super::{Address, Description, EventType, Prefetch};
 use crate::ib_cm::{self, Refusal};
 
 pub(super) fn description(id: &Id, managers: &Managers) -> Description {
-    let with_guid = |port: PortId| Some((port, managers.get(port.device)?.device().node_guid));
+    let with_device = |port: PortId| {
+        let device = managers.get(port.device)?.device();
+        Some((port, device.node_guid, device.index))
+    };
     Description {
         space: id.space,
         source: id.source,
         // Binding gives the destination its family.
         destination: id.destination.or(id.source.map(Address::wildcard)),
-        port: id.binding.and_then(|binding| with_guid(binding.port)),
+        port: id.binding.and_then(|binding| with_device(binding.port)),
         sgid: id.binding.map(|binding| binding.sgid).unwrap_or_default(),
         dgid: id.binding.map(|binding| binding.dgid).unwrap_or_default(),
         pkey: id.binding.map_or(PKey(0), |binding| binding.pkey),

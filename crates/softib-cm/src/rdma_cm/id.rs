@@ -29,6 +29,8 @@ pub(super) enum Phase {
     /// From the first message until a disconnect.
     Connecting,
     Disconnected,
+    /// Its device has been unplugged. It can only be destroyed.
+    Removed,
 }
 
 impl Phase {
@@ -44,6 +46,7 @@ impl Phase {
             Self::RouteResolved => "has its route resolved, and is not connected",
             Self::Connecting => "has already been used to connect",
             Self::Disconnected => "is disconnected",
+            Self::Removed => "has lost its device, and can only be destroyed",
         }
     }
 }

@@ -50,7 +50,8 @@ impl Managers {
     }
 
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
-        self.managers.values().flat_map(|manager| &manager.device().ports)
+        let devices = self.managers.values().map(Manager::device);
+        devices.filter(|device| !device.removed).flat_map(|device| &device.ports)
     }
 
     pub fn port(&self, id: PortId) -> Option<&Port> {

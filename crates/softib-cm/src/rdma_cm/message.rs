@@ -195,8 +195,8 @@ pub struct Description {
     pub space: PortSpace,
     pub source: Option<Address>,
     pub destination: Option<Address>,
-    /// The port that it is bound to, and that device's node GUID.
-    pub port: Option<(PortId, Guid)>,
+    /// The port that it is bound to, and that device's node GUID and index.
+    pub port: Option<(PortId, Guid, u32)>,
     pub sgid: Gid,
     pub dgid: Gid,
     pub pkey: PKey,
@@ -217,7 +217,8 @@ pub enum EventType {
     Rejected,
     Established,
     Disconnected,
-    MulticastJoin = 12,
+    DeviceRemoval,
+    MulticastJoin,
     MulticastError,
     TimewaitExit = 15,
     AddressInfoResolved,

@@ -162,10 +162,10 @@ pub(super) fn address_of(
     managers: &Managers,
 ) -> AddressVector {
     let route = group.route.global.unwrap_or_default();
-    let index = managers.port(port).and_then(|port| port.gids.iter().position(|&gid| gid == sgid));
+    let index = managers.port(port).and_then(|port| port.gid_index(sgid, false));
     let global = GlobalVector {
         dgid: group.mgid,
-        sgid_index: index.unwrap_or(0) as u8,
+        sgid_index: index.unwrap_or(0),
         flow_label: route.flow_label,
         hop_limit: route.hop_limit,
         traffic_class: route.traffic_class,

@@ -32,7 +32,10 @@ pub fn take(process: &impl Process, file: File<'_>) -> Result<Notification, Errn
     }
     drop(ticket);
     // On a wire the peer's last data comes before its goodbye. Here they travel apart.
-    if matches!(notification.kind, EventType::Disconnected | EventType::Rejected) {
+    if matches!(
+        notification.kind,
+        EventType::Disconnected | EventType::Rejected | EventType::DeviceRemoval
+    ) {
         process.catch_up();
     }
     Ok(notification)

@@ -11,9 +11,6 @@ use super::abi::*;
 use super::{address, paths};
 use crate::uverbs::{ib_uverbs_ah_attr, ib_uverbs_global_route, ib_uverbs_qp_attr};
 
-/// Makes librdmacm find the device by its GUID: indexes come from netlink, which we do not emulate.
-const NO_DEVICE_INDEX: u32 = u32::MAX;
-
 /// Which of the query commands asked.
 #[derive(Clone, Copy)]
 pub enum View {
@@ -60,8 +57,9 @@ pub fn services(records: &[Vec<u8>], room: usize) -> Vec<u8> {
     response
 }
 
-fn guid_and_port(description: &Description) -> (u64, u8) {
-    description.port.map_or((0, 0), |(port, guid)| (guid.0.to_be(), port.number))
+/// The node GUID, the port's number and the device's index.
+fn device_of(description: &Description) -> (u64, u8, u32) {
+    description.port.map_or((0, 0, 0), |(port, guid, index)| (guid.0.to_be(), port.number, index))
 }
 
 fn addresses(
@@ -69,7 +67,7 @@ fn addresses(
     source: Option<Address>,
     destination: Option<Address>,
 ) -> Vec<u8> {
-    let (node_guid, port_num) = guid_and_port(description);
+    let (node_guid, port_num, ibdev_index) = device_of(description);
     let ((src_addr, src_size), (dst_addr, dst_size)) =
         (address::write(source), address::write(destination));
     let response = rdma_ucm_query_addr_resp {
@@ -80,14 +78,14 @@ fn addresses(
         dst_size,
         src_addr,
         dst_addr,
-        ibdev_index: NO_DEVICE_INDEX,
+        ibdev_index,
         ..Default::default()
     };
     response.as_bytes().to_vec()
 }
 
 fn route(description: &Description) -> rdma_ucm_query_route_resp {
-    let (node_guid, port_num) = guid_and_port(description);
+    let (node_guid, port_num, ibdev_index) = device_of(description);
     let short = |address| *address::write(address).0.first_chunk().unwrap_or(&[0; _]);
     let mut response = rdma_ucm_query_route_resp {
         node_guid,
@@ -95,7 +93,7 @@ fn route(description: &Description) -> rdma_ucm_query_route_resp {
         dst_addr: short(description.destination),
         num_paths: description.paths.len() as u32,
         port_num,
-        ibdev_index: NO_DEVICE_INDEX,
+        ibdev_index,
         ..Default::default()
     };
     // Before there is a path, the first record still carries the addresses.

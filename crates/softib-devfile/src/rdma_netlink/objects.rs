@@ -65,15 +65,20 @@ pub struct Adapter<'a> {
 
 pub fn adapters(Inventory { node, uses }: &Inventory) -> impl Iterator<Item = Adapter<'_>> {
     let mut ports = 0;
-    node.devices.iter().zip(uses).enumerate().map(move |(number, (device, used))| {
-        ports += device.ports.len();
-        Adapter { device, number, first_port: ports - device.ports.len(), used }
-    })
+    node.devices
+        .iter()
+        .zip(uses)
+        .enumerate()
+        .map(move |(number, (device, used))| {
+            ports += device.ports.len();
+            Adapter { device, number, first_port: ports - device.ports.len(), used }
+        })
+        .filter(|adapter| !adapter.device.removed)
 }
 
 impl Adapter<'_> {
     pub fn index(&self) -> u32 {
-        self.number as u32
+        self.device.index
     }
 
     /// Among all the node's ports.
@@ -97,7 +102,7 @@ impl Adapter<'_> {
         self.name()
             .with(attr::PORT_INDEX, device.ports.len() as u32)
             .with(attr::CAP_FLAGS, 0u64)
-            .with_text(attr::FW_VERSION, softib_core::device::FIRMWARE_VERSION)
+            .with_text(attr::FW_VERSION, &device.model.firmware)
             .with(attr::NODE_GUID, device.node_guid.0)
             .with(attr::SYS_IMAGE_GUID, device.system_image_guid.0)
             .with(attr::DEV_NODE_TYPE, NODE_CA)

@@ -85,6 +85,8 @@ impl Faults {
     /// The rules in force, as they were written.
     pub fn describe(&self, subnet: &Subnet) -> Vec<String> {
         let down = self.unplugged.iter().map(|&port| format!("down {}", subnet.port_name(port)));
-        self.injector.rules().map(|rule| rule.text.clone()).chain(down).collect()
+        let removed =
+            subnet.removed_devices().map(|it| format!("remove {}", subnet.device_name(it)));
+        self.injector.rules().map(|rule| rule.text.clone()).chain(down).chain(removed).collect()
     }
 }

@@ -143,7 +143,7 @@ pub struct Ends {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Notice {
     /// One of the node's devices changed.
-    Device(Device),
+    Device(Box<Device>),
     /// Replaces the last. Also sent on attaching, unless it is the default.
     Faults(AdapterFaults),
     /// A rule has made the client's shared receive queues fail.

@@ -30,7 +30,7 @@ mod tests;
 mod xrc;
 
 use softib_cm::rdma_cm::NodeCm;
-use softib_core::device::{DeviceId, NodeId, PortId};
+use softib_core::device::{Device, DeviceId, NodeId, PortId};
 use softib_core::errno::Errno;
 use softib_core::id::{ClientId, FileId};
 use softib_core::route::Frame;
@@ -147,6 +147,11 @@ impl Fabric {
             self.faults.announce(client, entry, &self.subnet, &mut self.outbox);
         }
         client
+    }
+
+    /// False from the instant that a rule kills the client, which may be in the midst of its packets.
+    pub fn is_attached(&self, client: ClientId) -> bool {
+        self.hosts.client(client).is_some()
     }
 
     /// Has a client that has just attached follow the schedule, if there is one.
@@ -458,8 +463,12 @@ impl Fabric {
         let device = self.subnet.device(device);
         self.connections.update_device(node, &device);
         self.xrc.update_device(node, &device);
+        self.notify_of_device(node, &device);
+    }
+
+    fn notify_of_device(&mut self, node: NodeId, device: &Device) {
         for (client, _) in self.hosts.clients_on(node) {
-            self.outbox.notify(client, Notice::Device(device.clone()));
+            self.outbox.notify(client, Notice::Device(Box::new(device.clone())));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the nodes, ports and cables that a fault rule names.
 
-use softib_core::device::{NodeId, PortId};
+use softib_core::device::{DeviceId, NodeId, PortId};
 use softib_core::spelling;
 use softib_subnet::subnet::Subnet;
 
@@ -44,7 +44,7 @@ fn unknown(subnet: &Subnet, rule: &Rule, name: &str) -> fault::Error {
 /// Refuses a rule whose names exist but could never let it do anything.
 fn check(subnet: &Subnet, rule: &Rule, places: &Places) -> Result<(), String> {
     let is_switch = |name: &&String| nodes_at(subnet, &places[*name]).is_empty();
-    let hosts: Vec<&String> = match &rule.action {
+    let hosts: Vec<&String> = match rule.action.in_the_end() {
         Action::SetLink { place, toward: Some(toward), .. }
             if cables(subnet, places, place, Some(toward)).is_empty() =>
         {
@@ -67,6 +67,18 @@ fn check(subnet: &Subnet, rule: &Rule, places: &Places) -> Result<(), String> {
         {
             return Err(format!("{name} is only a part of a node, and this acts on a whole one"));
         }
+        Action::SetDevice { place, .. }
+            if devices_at(&places[place]).into_iter().any(|device| {
+                subnet.node_of(device).is_some()
+                    && subnet
+                        .device(device)
+                        .ports
+                        .iter()
+                        .any(|port| !places[place].contains(&port.id))
+            }) =>
+        {
+            return Err(format!("{place} is one port of several, and this acts on a whole device"));
+        }
         Action::Packets { scope, .. } => scope.from.iter().chain(&scope.to).collect(),
         _ => rule.places(),
     };
@@ -80,6 +92,12 @@ pub(super) fn nodes_at(subnet: &Subnet, ports: &Ports) -> Vec<NodeId> {
     let mut nodes: Vec<_> = ports.iter().filter_map(|port| subnet.node_of(port.device)).collect();
     nodes.dedup();
     nodes
+}
+
+pub(super) fn devices_at(ports: &Ports) -> Vec<DeviceId> {
+    let mut devices: Vec<_> = ports.iter().map(|port| port.device).collect();
+    devices.dedup();
+    devices
 }
 
 /// It stands for the node in rules about calls and completions.

@@ -1,6 +1,6 @@
 //! Carries out fault rules, which may reach into every part of the fabric.
 
-use softib_core::device::NodeId;
+use softib_core::device::{DeviceId, NodeId};
 use softib_core::id::ClientId;
 use softib_core::site::{Role, SiteId};
 use softib_core::verb::Verb;
@@ -25,7 +25,14 @@ impl Fabric {
     }
 
     pub(super) fn apply_rule(&mut self, rule: Rule, places: Places) {
-        self.outbox.record(self.now, None, None, fault::Event::Applied { rule: rule.text.clone() });
+        if !matches!(rule.action, Action::After { .. }) {
+            self.outbox.record(
+                self.now,
+                None,
+                None,
+                fault::Event::Applied { rule: rule.text.clone() },
+            );
+        }
         match &rule.action {
             Action::SetLink { place, toward, up } => {
                 for port in places::cables(&self.subnet, &places, place, toward.as_ref()) {
@@ -39,6 +46,11 @@ impl Fabric {
             Action::Crash(place) => {
                 for node in places::nodes_at(&self.subnet, &places[place]) {
                     self.crash(node);
+                }
+            }
+            Action::SetDevice { place, present } => {
+                for device in places::devices_at(&places[place]) {
+                    self.set_present(device, *present);
                 }
             }
             Action::FailSrqs { node } => {
@@ -55,14 +67,30 @@ impl Fabric {
                     self.deliver(packet);
                 }
                 self.faults.plug_in_all(self.now, &mut self.subnet);
+                for device in self.subnet.removed_devices().collect::<Vec<_>>() {
+                    self.set_present(device, true);
+                }
             }
             Action::Packets { .. }
             | Action::DelayCompletions { .. }
             | Action::Calls { .. }
             | Action::Trace
+            | Action::After { .. }
             | Action::Partition(..) => self.faults.injector.add(rule, places),
         }
         self.announce_rules();
+    }
+
+    /// Adapters hear of a new device before any list shows it, and of a lost one before rdma_cm's events.
+    fn set_present(&mut self, device: DeviceId, present: bool) {
+        self.subnet.set_present(self.now, device, present);
+        let Some(node) = self.subnet.node_of(device) else { return };
+        if present {
+            self.notify_of_device(node, &self.subnet.device(device));
+        } else {
+            self.announce_device(device);
+            self.with_cm(node, |cm, now, _| cm.remove_device(now, device));
+        }
     }
 
     /// The node comes back at once, remembering nothing.
@@ -123,6 +151,9 @@ impl Fabric {
     }
 
     pub(super) fn retire_spent_rules(&mut self) {
+        while let Some((rule, places)) = self.faults.injector.take_due() {
+            self.apply_rule(rule, places);
+        }
         if self.faults.injector.retire_spent(self.now) {
             self.announce_rules();
         }

@@ -14,7 +14,7 @@ use softib_transport::CompletionDelay;
 use super::call::{Call, Callers};
 use super::rule::{Action, CallEffect, Effect, Rule, Trigger};
 use super::tracer::Tracer;
-use super::traffic::is_mad;
+use super::traffic::{is_counted, is_mad};
 use super::{Event, Traffic};
 use crate::fault::AdapterFaults;
 
@@ -205,6 +205,13 @@ impl Injector {
         verdict
     }
 
+    /// Takes out a rule whose `after=` has run out, as the rule that is now due.
+    pub fn take_due(&mut self) -> Option<(Rule, Places)> {
+        let is_due = |it: &InForce| matches!(it.rule.action, Action::After { .. }) && it.hit != 0;
+        let InForce { rule, places, .. } = self.rules.remove(self.rules.iter().position(is_due)?);
+        Some((Rule { action: rule.action.in_the_end().clone(), ..rule }, places))
+    }
+
     /// Forgets the rules that have used up their count, and says whether there were any.
     ///
     /// A delay stays while any data is held, or what follows would overtake that on the direct path.
@@ -255,6 +262,11 @@ impl InForce {
         frame: &Frame,
         rng: &mut impl Rng,
     ) -> Option<Effect> {
+        if let Action::After { packets: skip, .. } = self.rule.action {
+            let trigger = Trigger { skip, count: Some(1), ..Trigger::default() };
+            return (self.would_cut(path) && is_counted(frame) && self.fires(trigger, rng))
+                .then_some(Effect::Drop);
+        }
         let Action::Packets { effect, traffic, ref scope, trigger } = self.rule.action else {
             return self.separates(path).then_some(Effect::Drop);
         };
@@ -287,13 +299,41 @@ impl InForce {
 
     fn names_data(&self) -> bool {
         matches!(self.rule.action, Action::Packets { traffic, .. } if traffic.includes_data())
+            || matches!(self.rule.action, Action::After { .. })
     }
 
     fn separates(&self, path: PacketPath<'_>) -> bool {
-        let Action::Partition(left, right) = &self.rule.action else { return false };
-        let is_on = |side: &[String], port| side.iter().any(|place| self.covers(Some(place), port));
-        (is_on(left, path.from) && is_on(right, path.to))
-            || (is_on(right, path.from) && is_on(left, path.to))
+        matches!(self.rule.action, Action::Partition(..)) && self.would_cut(path)
+    }
+
+    /// Whether the path ends once the rule has taken effect.
+    fn would_cut(&self, path: PacketPath<'_>) -> bool {
+        let is_at = |place, port| self.covers(Some(place), port);
+        match self.rule.action.in_the_end() {
+            Action::Partition(left, right) => {
+                let is_on =
+                    |side: &[String], port| side.iter().any(|place| self.covers(Some(place), port));
+                (is_on(left, path.from) && is_on(right, path.to))
+                    || (is_on(right, path.from) && is_on(left, path.to))
+            }
+            Action::SetLink { place, toward: Some(toward), .. } => {
+                path.via.chunks_exact(2).any(|hop| {
+                    let [one, other] = [hop[0], hop[1]].map(Some);
+                    is_at(place, one) && is_at(toward, other)
+                        || is_at(place, other) && is_at(toward, one)
+                })
+            }
+            Action::SetLink { place, .. }
+            | Action::SetDevice { place, .. }
+            | Action::Crash(place) => path
+                .via
+                .iter()
+                .copied()
+                .map(Some)
+                .chain([path.from, path.to])
+                .any(|port| is_at(place, port)),
+            _ => false,
+        }
     }
 
     /// A place that is not given covers everything.
@@ -350,6 +390,22 @@ mod tests {
         assert_eq!(copies, [1, 0, 0, 1]);
         assert!(injector.retire_spent(Instant(0)));
         assert!(!injector.wants_data(port(0), Some(port(1))));
+    }
+
+    #[test]
+    fn a_cut_waits_for_the_packets_that_it_would_stop() {
+        for rule in
+            ["down b after=2", "partition a b after=2", "crash b after=2", "remove b after=2"]
+        {
+            let mut injector = injector(0, rule);
+            let passed = [(0, 1), (0, 2), (1, 0), (2, 0)]
+                .map(|(from, to)| send(&mut injector, from, to).copies);
+            assert_eq!((passed, injector.take_due()), ([1; 4], None), "{rule}");
+            assert_eq!(send(&mut injector, 0, 1).copies, 0);
+            let plain: Rule = rule.trim_end_matches(" after=2").parse().unwrap();
+            assert_eq!(injector.take_due().unwrap().0.action, plain.action);
+            assert_eq!(injector.rules().count(), 0);
+        }
     }
 
     #[test]

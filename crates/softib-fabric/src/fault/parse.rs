@@ -27,12 +27,15 @@ const ACTIONS: &[(&str, &str)] = &[
     ("kill", "kill rdma_accept"),
     ("unplug", "unplug ibv_post_send nth=5"),
     ("trace", "trace"),
+    ("remove", "remove a"),
+    ("add", "add a"),
 ];
 const COMPLETIONS: &str = "completions";
 const SRQ: &str = "srq";
 const PACKET_KEYS: [&str; 10] =
     ["at", "rate", "count", "nth", "after", "node", "link", "from", "to", "opcode"];
 const CALL_KEYS: [&str; 8] = ["at", "rate", "count", "nth", "after", "node", "site", "process"];
+const CUT_KEYS: [&str; 2] = ["at", "after"];
 const DEFAULT_REORDER: Duration = Duration::from_micros(200);
 const MAX_WORDS: usize = 20;
 const MAX_LENGTH: usize = 4096;
@@ -97,7 +100,7 @@ impl<'a> Words<'a> {
             "unplug" => self.calls(CallEffect::Unplug, &[])?,
             "trace" => self.check_shape(0, &["at"]).map(|()| Action::Trace)?,
             "down" | "up" => {
-                self.check_shape(1, &["at"])?;
+                self.check_shape(1, if name == "up" { &["at"] } else { &CUT_KEYS })?;
                 let place = self.operand(1)?;
                 let (place, toward) =
                     place.split_once(':').map_or((place, None), |(a, b)| (a, Some(b)));
@@ -105,13 +108,17 @@ impl<'a> Words<'a> {
                 Action::SetLink { place, toward, up: name == "up" }
             }
             "partition" => {
-                self.check_shape(2, &["at"])?;
+                self.check_shape(2, &CUT_KEYS)?;
                 let side = |index| Ok(self.operand(index)?.split(',').map(str::to_owned).collect());
                 Action::Partition(side(1)?, side(2)?)
             }
             "heal" => self.check_shape(0, &["at"]).map(|()| Action::Heal)?,
+            "remove" | "add" => {
+                self.check_shape(1, if name == "add" { &["at"] } else { &CUT_KEYS })?;
+                Action::SetDevice { place: self.operand(1)?.to_owned(), present: name == "add" }
+            }
             "crash" => {
-                self.check_shape(1, &["at"])?;
+                self.check_shape(1, &CUT_KEYS)?;
                 Action::Crash(self.operand(1)?.to_owned())
             }
             "" => return Err(self.insert(0, "drop", "the rule is empty".to_owned())),
@@ -119,6 +126,12 @@ impl<'a> Words<'a> {
                 let right = nearest(name, ACTIONS.iter().map(|(action, _)| *action));
                 return Err(self.replace(0, right, format!("`{name}` is not an action")));
             }
+        };
+        let action = match self.option("after", value::count)? {
+            Some(packets) if matches!(name, "down" | "partition" | "crash" | "remove") => {
+                Action::After { packets, then: Box::new(action) }
+            }
+            _ => action,
         };
         let at = self.option("at", value::duration)?.unwrap_or_default();
         Ok(Rule { text: self.0.join(" "), at, action })
@@ -201,6 +214,7 @@ impl<'a> Words<'a> {
             "partition" => "`partition` needs two sides".to_owned(),
             "fail" | "kill" | "unplug" => format!("`{action}` needs a verb"),
             "down" | "up" | "crash" => format!("`{action}` needs a node"),
+            "remove" | "add" => format!("`{action}` needs a device"),
             _ => format!("`{action}` needs a kind of packet"),
         };
         Err(self.insert(index, example.split(' ').nth(index).unwrap_or("any"), cause))
@@ -341,6 +355,8 @@ mod tests {
             ("fail ibv_reg_mr site=store.c:88", "fail ibv_reg_mr site=0123abcd"),
             ("partition a", "partition a b"),
             ("heal now", "heal"),
+            ("add a after=3", "add a"),
+            ("remove a afer=3", "remove a after=3"),
         ] {
             let error = wrong.parse::<Rule>().unwrap_err();
             assert_eq!(error.nearest.as_deref(), Some(right), "{error}");

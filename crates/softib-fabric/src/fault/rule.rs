@@ -31,7 +31,7 @@ impl Rule {
 
     /// Every place that it names.
     pub fn places(&self) -> Vec<&String> {
-        match &self.action {
+        match self.action.in_the_end() {
             Action::Packets { scope, .. } => {
                 scope.through.iter().chain(&scope.from).chain(&scope.to).collect()
             }
@@ -40,8 +40,8 @@ impl Rule {
             | Action::FailSrqs { node } => node.iter().collect(),
             Action::SetLink { place, toward, .. } => toward.iter().chain([place]).collect(),
             Action::Partition(left, right) => left.iter().chain(right).collect(),
-            Action::Crash(node) => vec![node],
-            Action::Heal | Action::Trace => Vec::new(),
+            Action::Crash(place) | Action::SetDevice { place, .. } => vec![place],
+            Action::Heal | Action::Trace | Action::After { .. } => Vec::new(),
         }
     }
 }
@@ -83,6 +83,23 @@ pub enum Action {
     Heal,
     Crash(String),
     Trace,
+    /// Unplugs the devices at `place`, or plugs them in.
+    SetDevice {
+        place: String,
+        present: bool,
+    },
+    /// Lets this many of the packets pass that `then` would cut off, and does it at the next.
+    After {
+        packets: u64,
+        then: Box<Action>,
+    },
+}
+
+impl Action {
+    /// What it does once its packets have passed.
+    pub fn in_the_end(&self) -> &Self {
+        if let Self::After { then, .. } = self { then } else { self }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -114,6 +114,11 @@ pub(super) fn is_mad(frame: &Frame) -> bool {
     frame.headers.bth.dest_qp <= Qpn::GSI
 }
 
+/// What `after=` counts on a rule that cuts a path. How many acknowledgements a transfer takes is up to timing.
+pub(super) fn is_counted(frame: &Frame) -> bool {
+    !is_mad(frame) && !matches!(operation(frame), None | Some(Operation::Ack | Operation::Nak))
+}
+
 fn mad_header(frame: &Frame) -> Option<mad::Header> {
     mad::Header::parse(&frame.payload).ok().filter(|_| is_mad(frame))
 }

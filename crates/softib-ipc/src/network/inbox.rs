@@ -40,6 +40,7 @@ impl Inbox {
         let received = self.socket.receive(&mut self.buffer)?;
         let (from, to) = (received.from, self.socket.address());
         let global = GlobalRoute {
+            is_roce_v1: false,
             sgid: from.ip().into(),
             dgid: to.ip().into(),
             flow_label: 0,

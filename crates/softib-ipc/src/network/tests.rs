@@ -21,8 +21,14 @@ fn loopback() -> (Endpoint, Inbox) {
 
 fn frame(endpoint: &Endpoint, length: usize) -> Frame {
     let gid = Gid::from(endpoint.local().ip());
-    let global =
-        GlobalRoute { sgid: gid, dgid: gid, flow_label: 0, hop_limit: 9, traffic_class: 0x60 };
+    let global = GlobalRoute {
+        sgid: gid,
+        dgid: gid,
+        flow_label: 0,
+        hop_limit: 9,
+        traffic_class: 0x60,
+        is_roce_v1: false,
+    };
     let mut headers = Headers::datagram(Qpn::new(0x123), QKey(7), Qpn::new(0x456));
     headers.bth.pad_count = Bth::pad_for(length);
     let payload = (0..length).map(|index| (index + length) as u8).collect();

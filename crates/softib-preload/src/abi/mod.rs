@@ -7,6 +7,7 @@ mod context;
 mod declare;
 mod device;
 mod memory;
+mod mlx5;
 mod queue;
 mod work;
 
@@ -14,14 +15,22 @@ pub use context::*;
 pub use declare::{Function, Gid};
 pub use device::*;
 pub use memory::*;
+pub use mlx5::*;
 pub use queue::*;
 pub use work::*;
 
 #[test]
 #[cfg(feature = "stock")]
 fn our_structs_match_the_headers() {
-    let headers = ["infiniband/verbs.h", "infiniband/sa.h"];
-    let all = [context::LAYOUTS, device::LAYOUTS, memory::LAYOUTS, queue::LAYOUTS, work::LAYOUTS];
+    let headers = ["infiniband/verbs.h", "infiniband/sa.h", "infiniband/mlx5dv.h"];
+    let all = [
+        context::LAYOUTS,
+        device::LAYOUTS,
+        memory::LAYOUTS,
+        mlx5::LAYOUTS,
+        queue::LAYOUTS,
+        work::LAYOUTS,
+    ];
     for layouts in all {
         assert_eq!(softib_layout::complaints(&headers, layouts), "");
     }

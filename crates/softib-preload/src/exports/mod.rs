@@ -49,7 +49,14 @@ pub fn is_exported(name: &[u8]) -> bool {
 }
 
 fn open_device(device: &Device) -> Result<*const ibv_context> {
-    context::open(device, &ENTRY_POINTS)
+    context::open(device, &ENTRY_POINTS).map(Open::as_c)
+}
+
+fn open_mlx5_device(
+    device: &Device,
+    attr: Option<&mlx5dv_context_attr>,
+) -> Result<*const ibv_context> {
+    mlx5::open_device(device, attr, &ENTRY_POINTS)
 }
 
 // Each entry is `symbol` (exported) or `inline` (reached through a table). `declare.rs` explains the rest.
@@ -59,8 +66,7 @@ exports! {
         symbol plain ibv_free_device_list(list: *mut *const Device) -> () = unsafe(device::free_list);
         symbol plain ibv_get_device_name(device: Option<&Device>) -> *const c_char = device::name;
         symbol plain ibv_get_device_guid(device: Option<&Device>) -> u64 = device::guid;
-        /// Returns -1, as on a kernel without RDMA netlink.
-        symbol plain ibv_get_device_index() -> c_int = device::index;
+        symbol plain ibv_get_device_index(device: Option<&Device>) -> c_int = device::index;
         symbol control[OpenDevice] ibv_open_device(device: &Device) -> Pointer<ibv_context> = open_device;
         /// Destroys what the context still owns.
         symbol control ibv_close_device(context: Open) -> MinusOne = context::close;
@@ -122,7 +128,7 @@ exports! {
     "Completion queues" {
         symbol control[CreateCompChannel] ibv_create_comp_channel(context: Open) -> Pointer<Channel> = channel::create;
         symbol control ibv_destroy_comp_channel(channel: Owned<Channel>) -> Code = channel::destroy;
-        /// Holds exactly the entries asked for.
+        /// Holds exactly the entries asked for, unless a profile rounds them.
         symbol control[CreateCq] ibv_create_cq(context: Open, entries: u32, cq_context: usize, channel: *const Channel, vector: u32) -> Pointer<Cq> = unsafe(cq::create);
         /// The standard fields and both kinds of timestamp.
         inline control[CreateCq] ibv_create_cq_ex(context: Open, cq_attr: &ibv_cq_init_attr_ex) -> Pointer<Cq> = unsafe(cq::create_ex);
@@ -204,6 +210,13 @@ exports! {
         symbol fast ibv_copy_qp_attr_from_kern(to: &mut ibv_qp_attr, from: &ib_uverbs_qp_attr) -> Nothing = from_kernel::qp_attributes;
         symbol fast ibv_copy_path_rec_from_kern(to: &mut ibv_sa_path_rec, from: &ib_user_path_rec) -> Nothing = from_kernel::path;
         symbol fast ibv_copy_path_rec_to_kern(to: &mut ib_user_path_rec, from: &ibv_sa_path_rec) -> Nothing = from_kernel::path_back;
+    }
+    "libmlx5, on a device with NVIDIA's vendor ID" {
+        /// Reports none of the optional capabilities.
+        symbol control mlx5dv_query_device(context: Open, attrs_out: &mut mlx5dv_context) -> Code = mlx5::query_device;
+        symbol control _mlx5dv_query_port(context: Open, port: u32, info: NonNull<u64>, size: usize) -> Code = unsafe(mlx5::query_port);
+        /// Declines DevX.
+        symbol control mlx5dv_open_device(device: &Device, attr: Option<&mlx5dv_context_attr>) -> Pointer<ibv_context> = open_mlx5_device;
     }
     "Not supported: importing objects" {
         symbol control ibv_import_device() -> Pointer<()> = unsupported;

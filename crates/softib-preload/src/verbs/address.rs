@@ -128,11 +128,11 @@ pub fn init_from_completion(
         port::describe(context, number, |_, port| {
             let route = GlobalRoute::of_datagram(grh, port.link_layer);
             let ours = route.dgid;
-            let index = port.gids.iter().position(|gid| *gid == ours);
+            let index = port.gid_index(ours, route.is_roce_v1);
             let index = index.ok_or_else(|| {
                 refusal!(EINVAL, "the datagram went to {ours}, which is no GID of port {number}")
             })?;
-            Ok(route.way_back(index as u8))
+            Ok(route.way_back(index))
         })
     });
     *result = to_c(&AddressVector {

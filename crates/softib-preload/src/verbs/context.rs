@@ -3,9 +3,10 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, Once, Weak};
 
+use softib_core::capability::Capability;
 use softib_core::device::{self, DeviceId};
 use softib_core::errno::Errno;
 use softib_transport::Notification;
@@ -37,6 +38,8 @@ pub struct Context {
     pub entry_points: &'static EntryPoints,
     /// A box. A forked child makes its own, since the locks in its parent's may be held.
     binding: AtomicPtr<Binding>,
+    /// Set for good once its device has been unplugged.
+    is_removed: AtomicBool,
 }
 
 /// What a context has in one process.
@@ -88,6 +91,12 @@ impl Open {
 
     /// This process's adapter, to which an inherited context moves now.
     pub fn process(self) -> Result<&'static Process> {
+        self.require_present()?;
+        self.process_for_events()
+    }
+
+    /// The same, even after the device has gone: its last events are still to be read.
+    pub fn process_for_events(self) -> Result<&'static Process> {
         let old = self.binding();
         if !old.process.is_stale() {
             return Ok(old.process);
@@ -112,7 +121,16 @@ impl Open {
     /// Reads the device's current description.
     pub fn describe<T>(self, read: impl FnOnce(&device::Device) -> T) -> Result<T> {
         let found = self.process()?.adapter.with(|engine, _| engine.device(self.device).map(read));
+        // The news may have come only now.
+        self.require_present()?;
         Ok(found.ok_or(Errno::ENODEV)?)
+    }
+
+    /// Refuses what the device's profile lacks.
+    pub fn require(self, capability: Capability) -> Result<()> {
+        let is_there = self.describe(|device| device.model.has(capability))?;
+        require!(is_there, EOPNOTSUPP, "the device has no {capability}");
+        Ok(())
     }
 
     /// Records that the context owns `resource`, and returns a number for its `handle` field.
@@ -137,6 +155,31 @@ impl Context {
     fn binding(&self) -> &Binding {
         // SAFETY: a binding is freed only with its context.
         unsafe { &*self.binding.load(Ordering::Acquire) }
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.is_removed.load(Ordering::Relaxed)
+    }
+
+    pub fn note_removal(&self) {
+        self.is_removed.store(true, Ordering::Relaxed);
+    }
+
+    /// Linux fails every command on the context of an unplugged device.
+    pub fn require_present(&self) -> Result<()> {
+        require!(!self.is_removed(), EIO, "the device has been removed: close the context");
+        Ok(())
+    }
+
+    /// That goes for destroying too, unless the program has told libibverbs otherwise.
+    pub fn allow_destroying(&self) -> Result<()> {
+        const VARIABLE: &str = "RDMAV_ALLOW_DISASSOC_DESTROY";
+        require!(
+            !self.is_removed() || std::env::var_os(VARIABLE).is_some(),
+            EIO,
+            "the device has been removed: close the context, or set {VARIABLE}"
+        );
+        Ok(())
     }
 
     /// What [`Open::process`] last returned.
@@ -183,12 +226,14 @@ fn listen(process: &'static Process, entry_points: &EntryPoints) {
     LISTENING.of(process).0.call_once(|| process.adapter.on_notification(entry_points.deliver));
 }
 
-pub fn open(device: &Device, entry_points: &'static EntryPoints) -> Result<*const ibv_context> {
+pub fn open(device: &Device, entry_points: &'static EntryPoints) -> Result<Open> {
     let process = process::current()?;
     listen(process, entry_points);
     let node = process.adapter.node();
-    let found = node.devices.iter().find(|it| it.name == device.name);
-    let found = found.ok_or_else(|| refusal!(ENODEV, "the node has no {}", device.name))?;
+    let found = node.devices.iter().find(|it| it.index == device.listed.index && !it.removed);
+    let name = &device.listed.name;
+    let found =
+        found.ok_or_else(|| refusal!(ENODEV, "{name} has been removed since it was listed"))?;
     let events = EventQueue::new()?;
     let mut verbs = (entry_points.context)();
     verbs.sz = size_of::<verbs_context>();
@@ -199,10 +244,11 @@ pub fn open(device: &Device, entry_points: &'static EntryPoints) -> Result<*cons
     // There is no command file, but programs expect a descriptor that they can `dup`.
     verbs.context.cmd_fd = events.fd();
     let binding = Binding::boxed(process, events, std::ptr::null_mut()).into();
-    let context = Context { verbs, device: found.id, entry_points, binding };
+    let context =
+        Context { verbs, device: found.id, entry_points, binding, is_removed: false.into() };
     let context = Open(NonNull::from(Box::leak(Box::new(context))));
     lock(CONTEXTS.of(process)).push(context.0.as_ptr().expose_provenance());
-    Ok(context.as_c())
+    Ok(context)
 }
 
 pub fn close(context: Open) -> Result<()> {

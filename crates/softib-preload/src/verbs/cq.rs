@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use softib_adapter::Adapter;
+use softib_core::capability::Capability;
 use softib_core::errno::Errno;
 use softib_core::verb::Verb;
 use softib_transport::{Completion, CompletionFlags, CqId};
@@ -122,6 +123,9 @@ pub unsafe fn create_ex(context: Open, attributes: &ibv_cq_init_attr_ex) -> Resu
     let flags = if comp_mask & MASK_FLAGS != 0 { attributes.flags } else { 0 };
     only_supported("flags", flags, (SINGLE_THREADED | IGNORE_OVERRUN).into())?;
     only_supported("wc_flags", attributes.wc_flags, FIELDS)?;
+    if attributes.wc_flags & (TIMESTAMP | WALLCLOCK) != 0 {
+        context.require(Capability::Timestamps)?;
+    }
     require!(
         comp_vector < COMPLETION_VECTORS,
         EINVAL,
@@ -158,8 +162,10 @@ pub unsafe fn create_ex(context: Open, attributes: &ibv_cq_init_attr_ex) -> Resu
 }
 
 pub fn resize(cq: &Cq, entries: u32) -> Result<()> {
-    cq.adapter()?.with(|engine, _| engine.resize_cq(cq.id, entries))?;
-    cq.c.cqe.set(entries as c_int);
+    let granted = cq
+        .adapter()?
+        .with(|engine, _| engine.resize_cq(cq.id, entries).map(|()| engine.cq_capacity(cq.id)))?;
+    cq.c.cqe.set(granted.unwrap_or(entries) as c_int);
     Ok(())
 }
 

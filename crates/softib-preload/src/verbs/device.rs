@@ -1,13 +1,13 @@
-//! The list of devices. It comes from the node's sysfs tree, so listing needs no adapter.
+//! The list of devices. It comes from a file of the node's, so listing needs no adapter.
 
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::ptr::{NonNull, null};
 use std::sync::OnceLock;
 
 use softib_core::errno::Errno;
+use softib_ipc::device_list::{self, Listed};
 use softib_ipc::directory::Mark;
 
 use crate::abi::ibv_device;
@@ -23,50 +23,47 @@ pub struct Device {
     pub c: ibv_device,
     /// Vendor libraries read here to see whether the device is theirs.
     provider_fields: [usize; 32],
-    pub name: String,
-    guid: u64,
+    pub listed: Listed,
+    /// The one that this process came to know next.
+    next: OnceLock<&'static Device>,
 }
 
-// SAFETY: a device never changes, and its pointers are null.
+// SAFETY: its C struct never changes, and its pointers are null.
 unsafe impl Sync for Device {}
 // SAFETY: likewise.
 unsafe impl Send for Device {}
 
-fn read_device(root: &Path, index: usize) -> std::io::Result<Device> {
-    let read = |path: String| fs::read_to_string(root.join(&path[1..]));
-    let dev_name = format!("uverbs{index}");
-    let dev_path = format!("/sys/class/infiniband_verbs/{dev_name}");
-    let name = read(format!("{dev_path}/ibdev"))?.trim_end().to_owned();
-    let ibdev_path = format!("/sys/class/infiniband/{name}");
-    let guid = read(format!("{ibdev_path}/node_guid"))?.trim_end().replace(':', "");
-    let c = ibv_device {
-        node_type: IBV_NODE_CA,
-        name: c_text(&name),
-        dev_name: c_text(&dev_name),
-        dev_path: c_text(&dev_path),
-        ibdev_path: c_text(&ibdev_path),
-        ..Default::default()
-    };
-    let guid = u64::from_str_radix(&guid, 16).map_err(std::io::Error::other)?;
-    Ok(Device { c, provider_fields: [0; 32], name, guid })
-}
-
-/// A node's devices are fixed, and an open one must outlive the list that it came from.
-fn devices() -> Result<&'static [Device]> {
-    static DEVICES: OnceLock<Vec<Device>> = OnceLock::new();
-    if let Some(devices) = DEVICES.get() {
-        return Ok(devices);
+impl Device {
+    fn new(listed: Listed) -> Self {
+        let dev_name = format!("uverbs{}", listed.number);
+        let c = ibv_device {
+            node_type: IBV_NODE_CA,
+            name: c_text(&listed.name),
+            dev_name: c_text(&dev_name),
+            dev_path: c_text(&format!("/sys/class/infiniband_verbs/{dev_name}")),
+            ibdev_path: c_text(&format!("/sys/class/infiniband/{}", listed.name)),
+            ..Default::default()
+        };
+        Self { c, provider_fields: [0; 32], listed, next: OnceLock::new() }
     }
-    let root = node_root::path(settings::get().ok_or(Errno::ENOSYS)?);
-    let mut devices = Vec::new();
-    loop {
-        match read_device(root, devices.len()) {
-            Ok(device) => devices.push(device),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => break,
-            Err(error) => return Err(error.into()),
+
+    /// Programs compare devices by address, and an open one outlives its list, so each is made once and never freed.
+    fn of(listed: Listed) -> &'static Self {
+        static FIRST: OnceLock<&'static Device> = OnceLock::new();
+        let mut link = &FIRST;
+        loop {
+            let device = *link.get_or_init(|| Box::leak(Box::new(Self::new(listed.clone()))));
+            if device.listed == listed {
+                return device;
+            }
+            link = &device.next;
         }
     }
-    Ok(DEVICES.get_or_init(|| devices))
+}
+
+fn devices() -> Result<Vec<&'static Device>> {
+    let root = node_root::path(settings::get().ok_or(Errno::ENOSYS)?);
+    Ok(device_list::read(root)?.into_iter().map(Device::of).collect())
 }
 
 pub fn list(count: Option<&mut c_int>) -> Result<*const *const Device> {
@@ -76,7 +73,7 @@ pub fn list(count: Option<&mut c_int>) -> Result<*const *const Device> {
         *count = devices.as_ref().map_or(0, |devices| devices.len() as c_int);
     }
     let pointers: Vec<*const Device> =
-        devices?.iter().map(std::ptr::from_ref).chain([null()]).collect();
+        devices?.into_iter().map(std::ptr::from_ref).chain([null()]).collect();
     // Programs reorder and cut the list, so it comes from `malloc`, which knows its length.
     // SAFETY: the new block is checked, and has room for what is copied.
     unsafe {
@@ -99,12 +96,12 @@ pub fn name(device: Option<&Device>) -> *const c_char {
 }
 
 pub fn guid(device: Option<&Device>) -> u64 {
-    device.map_or(0, |device| device.guid.to_be())
+    device.map_or(0, |device| device.listed.guid.0.to_be())
 }
 
-/// Indices are netlink's, which we refuse. librdmacm then matches devices by GUID.
-pub fn index() -> c_int {
-    -1
+/// By this, librdmacm tells a device that was plugged in again from the one that it has open.
+pub fn index(device: Option<&Device>) -> c_int {
+    device.map_or(-1, |device| device.listed.index as c_int)
 }
 
 pub fn sysfs_path() -> *const c_char {

@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 
+use softib_core::capability::Capability;
 use softib_os::Allocation;
 use softib_transport::Access;
 
@@ -49,6 +50,7 @@ impl DmState {
 pub fn alloc(context: Open, attributes: &ibv_alloc_dm_attr) -> Result<*const Dm> {
     const IBV_DM_MASK_HANDLE: u32 = 1;
     let (process, length) = (context.process()?, attributes.length as u64);
+    context.require(Capability::DeviceMemory)?;
     only_known("comp_mask", attributes.comp_mask, 0)?;
     let size = context.describe(|device| device.limits.max_dm_size)?;
     require!((1..=size).contains(&length), EINVAL, "length is {length}, and max_dm_size {size}");

@@ -45,8 +45,9 @@ pub fn deliver(notification: Notification) {
         }
     };
     let (context, at, unacknowledged) = match element {
-        Element::Device => return deliver_to_all(device, 0, kind),
-        Element::Port(number) => return deliver_to_all(device, number, kind),
+        Element::Device | Element::RemovedDevice | Element::Port(_) => {
+            return deliver_to_all(device, element, kind);
+        }
         Element::Cq(at) => {
             // SAFETY: see above.
             let cq: &Cq = unsafe { object(at) };
@@ -63,14 +64,21 @@ pub fn deliver(notification: Notification) {
             (qp.context, at, &qp.events)
         }
     };
+    if context.is_removed() {
+        return;
+    }
     // SAFETY: destroying an object withdraws its events.
     unsafe { context.events().push_object_event(at, kind as u32, unacknowledged) };
 }
 
-fn deliver_to_all(device: DeviceId, port: u8, kind: AsyncKind) {
+fn deliver_to_all(device: DeviceId, element: Element, kind: AsyncKind) {
+    let port = if let Element::Port(number) = element { number } else { 0 };
     let Some(process) = process::attached() else { return };
     context::for_each(process, |context| {
-        if context.device == device {
+        if context.device == device && !context.is_removed() {
+            if element == Element::RemovedDevice {
+                context.note_removal();
+            }
             context.events().push_port_event(port, kind as u32);
             if kind == AsyncKind::DeviceFatal {
                 context.end_queues();
@@ -80,7 +88,7 @@ fn deliver_to_all(device: DeviceId, port: u8, kind: AsyncKind) {
 }
 
 pub fn get_async(context: Open, result: &mut ibv_async_event) -> Result<()> {
-    contained(|| context.process()).ok_or(Errno::EIO)??;
+    contained(|| context.process_for_events()).ok_or(Errno::EIO)??;
     let event = waiting(Wait::AsyncEvent, || context.events().pop())?;
     *result = ibv_async_event { element: event.element, event_type: event.kind };
     Ok(())
@@ -116,7 +124,7 @@ pub unsafe fn acknowledge_async(event: &ibv_async_event) -> Result<()> {
 }
 
 pub fn get_completion(channel: &Channel, cq: &mut *const Cq, cq_context: &mut usize) -> Result<()> {
-    channel.adapter()?;
+    channel.data_path_adapter()?;
     let wait = Wait::CompletionEvent(channel.last_woken.load(Relaxed));
     let event = waiting(wait, || channel.queue.pop())?;
     channel.last_woken.store(event.element as u64, Relaxed);

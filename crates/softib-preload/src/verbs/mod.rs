@@ -17,6 +17,7 @@ pub mod events;
 pub mod from_kernel;
 mod handle;
 mod locked_memory;
+pub mod mlx5;
 pub mod names;
 pub mod object;
 pub mod port;

@@ -124,6 +124,7 @@ impl<C: Handle, T: State<C>> Object<C, T> {
 
     /// A verb calls this before it reads the state, which a forked child replaces here.
     pub fn adapter(&self) -> Result<&'static Adapter> {
+        self.context.require_present()?;
         self.check_handle()?;
         self.data_path_adapter()
     }
@@ -257,6 +258,7 @@ impl<C: Handle, T: State<C>> Owned<Object<C, T>> {
         resource: Resource,
         before_free: impl FnOnce(&Object<C, T>),
     ) -> Result<()> {
+        self.context.allow_destroying()?;
         self.check_handle()?;
         if !self.process.is_stale() {
             resource.destroy(self.process)?;

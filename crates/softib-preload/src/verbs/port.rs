@@ -4,11 +4,11 @@ use std::ffi::{CString, c_int};
 use std::mem::offset_of;
 use std::ptr::NonNull;
 
-use softib_core::device::{Device, LinkLayer, Port, PortState};
+use softib_core::device::{Device, GidType, LinkLayer, Port, PortState};
 use softib_core::errno::Errno;
 use softib_core::rate::Speed;
 use softib_ipc::directory::Mark;
-use softib_wire::{Gid, PKey};
+use softib_wire::PKey;
 
 use super::context::Open;
 use super::{fill, only_known};
@@ -116,30 +116,24 @@ pub fn query_gid(context: Open, number: u8, index: c_int, gid: &mut [u8; 16]) ->
 pub fn query_gid_type(context: Open, number: u8, index: u32, kind: &mut u32) -> Result<()> {
     mark(Mark::SoughtRoceGid);
     *kind = describe(context, number, |_, port| {
-        let is_set = table_entry("GID", &port.gids, index)? != Gid::ZERO;
-        Ok((is_set && port.link_layer == LinkLayer::Roce).into())
+        table_entry("GID", &port.gids, index)?;
+        Ok((port.gid_type(index as usize) == Some(GidType::RoceV2)).into())
     })?;
     Ok(())
 }
 
 fn gid_entry(port: &Port, index: usize) -> Option<ibv_gid_entry> {
-    const IBV_GID_TYPE_ROCE_V2: u32 = 2;
-    let gid = *port.gids.get(index).filter(|gid| **gid != Gid::ZERO)?;
+    let gid_type = port.gid_type(index)? as u32;
     let mut entry = ibv_gid_entry {
-        gid: abi::Gid(gid.0),
+        gid: abi::Gid(port.gids[index].0),
         gid_index: index as u32,
         port_num: port.id.number.into(),
+        gid_type,
         ..Default::default()
     };
-    if port.link_layer == LinkLayer::Roce {
-        entry.gid_type = IBV_GID_TYPE_ROCE_V2;
-        let holder = port.addresses.iter().find(|it| Gid::from(it.address) == gid);
-        if let Some(Ok(name)) =
-            holder.or(port.addresses.first()).map(|it| CString::new(&*it.interface))
-        {
-            // SAFETY: the name is a C string.
-            entry.ndev_ifindex = unsafe { libc::if_nametoindex(name.as_ptr()) };
-        }
+    if let Some(Ok(name)) = port.gid_interface(index).map(CString::new) {
+        // SAFETY: the name is a C string.
+        entry.ndev_ifindex = unsafe { libc::if_nametoindex(name.as_ptr()) };
     }
     Some(entry)
 }

@@ -137,7 +137,9 @@ pub fn attach_multicast(qp: &Qp, group: &[u8; 16], lid: u16) -> Result<()> {
 }
 
 pub fn detach_multicast(qp: &Qp, group: &[u8; 16], lid: u16) -> Result<()> {
-    qp.adapter()?;
+    qp.context.allow_destroying()?;
+    qp.check_handle()?;
+    qp.data_path_adapter()?;
     let device = qp.context.device;
     Resource::Membership { qp: qp.id, device, group: Gid(*group), lid: Lid(lid) }
         .destroy(qp.process)

@@ -1,5 +1,6 @@
 //! Makes queue pairs, and handles to XRC targets.
 
+use softib_core::capability::Capability;
 use softib_transport::xrc::Request;
 use softib_transport::{QpId, QpInit, QpKind, SendOperations};
 use softib_wire::Qpn;
@@ -42,6 +43,16 @@ unsafe fn make(
     let supported = SendOperations::of(kind);
     only_supported("send_ops_flags", send_ops_flags.unwrap_or(0), supported.bits())?;
     let send_operations = send_ops_flags.map(SendOperations::from_bits_retain);
+    for (operations, capability) in [
+        (SendOperations::CMP_AND_SWP | SendOperations::FETCH_AND_ADD, Capability::Atomics),
+        (SendOperations::ATOMIC_WRITE, Capability::AtomicWrite),
+        (SendOperations::FLUSH, Capability::Flush),
+        (SendOperations::BIND_MW, Capability::Windows),
+    ] {
+        if send_operations.is_some_and(|asked| asked.intersects(operations)) {
+            context.require(capability)?;
+        }
+    }
     let receives = kind != QpKind::XrcSend;
     // SAFETY: the caller's promise.
     let (send_cq, recv_cq, srq) = unsafe {

@@ -3,6 +3,7 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use softib_adapter::Adapter;
+use softib_core::capability::Capability;
 use softib_core::errno::Errno;
 use softib_fabric::fabric;
 use softib_transport::xrc::{Inode, Reply, Request};
@@ -44,6 +45,7 @@ pub fn describe(adapter: &Adapter, asking: Request) -> Result<(Qpn, QpStatus)> {
 pub fn open_domain(context: Open, init: &ibv_xrcd_init_attr) -> Result<*const Xrcd> {
     const FD_AND_OFLAGS: u32 = 0b11;
     let process = context.process()?;
+    context.require(Capability::Xrc)?;
     only_known("comp_mask", init.comp_mask, FD_AND_OFLAGS.into())?;
     require!(init.comp_mask == FD_AND_OFLAGS, EINVAL, "comp_mask must select both fd and oflags");
     require!(init.fd >= -1, EBADF, "fd is {}", init.fd);

@@ -1,9 +1,8 @@
 //! An adapter as an RDMA device: its ports, their tables, and its device files.
 
-use softib_core::device::{Device, FIRMWARE_VERSION, LinkLayer, Port, PortState};
+use softib_core::device::{Device, GidType, LinkLayer, Port, PortState};
 use softib_core::rate::Rate;
 use softib_ipc::sysfs::{DeviceFile, RDMA_CM_ABI, UMAD_ABI, UVERBS_ABI};
-use softib_wire::Gid;
 
 use super::counters;
 use super::tree::{Entry, Tree};
@@ -28,10 +27,12 @@ pub fn add(tree: &mut Tree, function: &str, (number, first_port): (usize, usize)
     tree.text(&at, "node_desc", &device.description);
     tree.text(&at, "node_guid", hex_groups(&device.node_guid.0.to_be_bytes()));
     tree.text(&at, "sys_image_guid", hex_groups(&device.system_image_guid.0.to_be_bytes()));
-    tree.text(&at, "fw_ver", FIRMWARE_VERSION);
-    tree.text(&at, "hca_type", "softib");
-    tree.text(&at, "hw_rev", "0x0");
-    tree.text(&at, "board_id", "softib");
+    tree.text(&at, "fw_ver", &device.model.firmware);
+    tree.text(&at, "hca_type", device.hca_type());
+    tree.text(&at, "hw_rev", format_args!("{:#x}", device.model.hardware_version));
+    if !device.model.board_id.is_empty() {
+        tree.text(&at, "board_id", &device.model.board_id);
+    }
     tree.text(&at, "uevent", format_args!("NAME={}", device.name));
 
     let add_file = |tree: &mut Tree, class: &str, file: DeviceFile, port: Option<u8>| {
@@ -95,24 +96,12 @@ fn add_tables(tree: &mut Tree, at: &str, port: &Port) {
     });
     tree.on_demand(format!("{at}/gid_attrs/types"), |tree, at| {
         for index in 0..port.gids.len() {
-            let kind = if port.link_layer == LinkLayer::Roce { "RoCE v2" } else { "IB/RoCE v1" };
-            tree.optional(at, index, (port.gids[index] != Gid::ZERO).then_some(kind));
+            tree.optional(at, index, port.gid_type(index).map(GidType::sysfs_name));
         }
     });
     tree.on_demand(format!("{at}/gid_attrs/ndevs"), |tree, at| {
         for index in 0..port.gids.len() {
-            let holder = port
-                .addresses
-                .iter()
-                .find(|it| Gid::from(it.address) == port.gids[index])
-                .or(port.addresses.first());
-            tree.optional(
-                at,
-                index,
-                holder
-                    .filter(|_| port.link_layer == LinkLayer::Roce && port.gids[index] != Gid::ZERO)
-                    .map(|it| &it.interface),
-            );
+            tree.optional(at, index, port.gid_interface(index));
         }
     });
 }

@@ -68,9 +68,11 @@ fn tree_of(node: &Node, filled: BTreeSet<String>) -> Tree {
     infiniband::add_classes(&mut tree);
     let (mut functions, mut ports) = (BTreeMap::new(), 0);
     for (number, device) in node.devices.iter().enumerate() {
-        let function = pci::add(&mut tree, number, device);
-        infiniband::add(&mut tree, &function, (number, ports), device);
-        functions.insert(device.id, function);
+        if !device.removed {
+            let function = pci::add(&mut tree, number, device);
+            infiniband::add(&mut tree, &function, (number, ports), device);
+            functions.insert(device.id, function);
+        }
         ports += device.ports.len();
     }
     net::add(&mut tree, node, &functions);

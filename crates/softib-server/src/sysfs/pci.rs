@@ -37,12 +37,12 @@ pub fn add(tree: &mut Tree, number: usize, device: &Device) -> String {
     tree.link("/sys/bus/pci/devices", &address, &at);
     tree.link(&at, "subsystem", "/sys/bus/pci");
 
-    let driver = "softib";
+    let driver = device.model.driver.name();
     let bound = format!("/sys/bus/pci/drivers/{driver}");
     tree.link(&bound, &address, &at);
     tree.link(&at, "driver", &bound);
 
-    let (vendor, part) = (device.vendor_id as u16, device.part_id);
+    let (vendor, part) = device.pci_ids();
     let is_roce = device.ports.iter().all(|port| port.link_layer == LinkLayer::Roce);
     let class = if is_roce { ETHERNET_CONTROLLER } else { INFINIBAND_CONTROLLER };
     for (name, id) in [

@@ -35,7 +35,9 @@ impl Network {
     pub fn port_by_address(&self, node: NodeId, address: IpAddr) -> Option<PortId> {
         let address = address.to_canonical();
         match self.addresses.get(&address) {
-            Some(&port) => Some(port).filter(|port| self[port.device].host == Some(node)),
+            Some(&port) => Some(port).filter(|port| {
+                self[port.device].host == Some(node) && !self[port.device].is_removed
+            }),
             None if address.is_loopback() && !self.is_in_use_for_hosts(node, address) => {
                 self.first_port(node)
             }
@@ -59,7 +61,7 @@ impl Network {
     }
 
     fn first_port(&self, node: NodeId) -> Option<PortId> {
-        self.ports_of_host(node).min_by_key(|&port| std::cmp::Reverse(self[port].state()))
+        self.present_ports(node).min_by_key(|&port| std::cmp::Reverse(self[port].state()))
     }
 
     pub fn resolve_address(
@@ -86,7 +88,8 @@ impl Network {
                 .ok_or(Unresolved::NotLocal { address: source })
         });
         let bound = bound.transpose()?;
-        let held_by = self.addresses.get(&destination).copied();
+        let held_by =
+            self.addresses.get(&destination).copied().filter(|it| !self[it.device].is_removed);
         let local = match self.port_by_address(node, destination) {
             None if destination.is_unspecified() => self.first_port(node),
             local => local,
@@ -164,7 +167,7 @@ impl Network {
         owner: Option<PortId>,
     ) -> Option<(PortId, IpAddr)> {
         let held = self
-            .ports_of_host(node)
+            .present_ports(node)
             .flat_map(|port| self[port].spec.addresses.iter().map(move |held| (port, held)));
         let best = held
             .filter(|(_, held)| held.address.is_ipv4() == destination.is_ipv4())

@@ -109,6 +109,10 @@ pub enum Loss {
     RoutingLoop,
     #[error("the GID {gid} is link-local, and routers do not forward those")]
     LinkLocal { gid: Gid },
+    #[error(
+        "its sgid_index selects RoCE v1, which reaches only ports on the same network that have v1 too"
+    )]
+    RoceV1,
     #[error("it has no GRH, which RoCE needs")]
     NoGlobalRoute,
     #[error("its {length} bytes exceed that link's MTU of {mtu}")]
@@ -255,6 +259,7 @@ impl Event {
                     "use the LID that ibv_query_port reports at the peer"
                 }
                 Loss::LinkLocal { .. } => "use the index of a GID that holds a routable IP address",
+                Loss::RoceV1 => "use the next index, which has the same GID for RoCE v2",
                 Loss::TooLong { .. } => "use the path's MTU, which can be less than either port's",
                 _ => return None,
             },

@@ -19,7 +19,9 @@ impl Subnet {
         kind: Kind,
     ) -> Result<(), Errno> {
         let (Kind::Umad(index) | Kind::Issm(index)) = kind;
-        let port = self.network.ports_of_host(node).nth(index as usize).ok_or(Errno::ENOENT)?;
+        let port = self.network.ports_of_host(node).nth(index as usize);
+        let port =
+            port.filter(|port| !self.network[port.device].is_removed).ok_or(Errno::ENOENT)?;
         self.close_file(now, file);
         match kind {
             Kind::Umad(_) => drop(self.umad_files.insert(file, File::new(file, port))),
@@ -36,6 +38,7 @@ impl Subnet {
     }
 
     pub fn close_file(&mut self, now: Instant, file: FileId) {
+        self.ended_files.remove(&file);
         if let Some(file) = self.umad_files.remove(&file) {
             file.close(&mut self.transactions);
         }
@@ -60,6 +63,9 @@ impl Subnet {
         id: FileId,
         request: Request,
     ) -> Result<Reply, Errno> {
+        if self.ended_files.contains(&id) {
+            return Err(self.refuse_on_ended_file(id, &request));
+        }
         let file = self.umad_files.get_mut(&id).ok_or(Errno::EBADF)?;
         let port = file.port;
         let outcome =

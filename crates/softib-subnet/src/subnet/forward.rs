@@ -159,11 +159,17 @@ impl Network {
             hops.to.push(to);
             hops.links.push(Hop { from, to });
         };
+        let understands = |to: PortId| {
+            !route.is_roce_v1
+                || self[to].has_roce_v1() && self.ethernet_of(to) == self.ethernet_of(from)
+        };
         if route.dgid.is_multicast() {
             reach(from);
             let listeners = self.listeners_of(route.dgid);
             let is_neighbor = |&port: &PortId| {
-                self.ethernet_of(port) == self.ethernet_of(from) && self[port].is_up()
+                self.ethernet_of(port) == self.ethernet_of(from)
+                    && self[port].is_up()
+                    && understands(port)
             };
             for port in
                 listeners.filter(|&port| port != from && self[from].is_up()).filter(is_neighbor)
@@ -176,6 +182,10 @@ impl Network {
         let owner = self.roce_gids.get(&route.dgid).copied();
         if owner != Some(from) && !self[from].is_up() {
             return Err(lost(Loss::PortNotActive { state: PortState::Down }));
+        }
+        let is_external = self.ethernet_of(from).is_some_and(|it| self.ethernets[it].external);
+        if owner.map_or(route.is_roce_v1 && is_external, |to| !understands(to)) {
+            return Err(lost(Loss::RoceV1));
         }
         let to = owner.ok_or_else(|| lost(Loss::UnknownGid))?;
         if !self.are_joined(from, to) {

@@ -37,7 +37,9 @@ impl Network {
     /// Returns whether the port went up or down.
     pub(super) fn train(&mut self, port: PortId) -> bool {
         let is_willing = |port: PortId| {
-            !self[port].unplugged && self[port].info.port_physical_state != physical::DISABLED
+            !self[port].unplugged
+                && !self[port.device].is_removed
+                && self[port].info.port_physical_state != physical::DISABLED
         };
         let entry = &self[port];
         let has_partner = entry.is_roce() || entry.spec.peer.is_some_and(is_willing);

@@ -40,7 +40,10 @@ impl Subnet {
             system_image_guid: identity.system_image_guid,
             vendor_id: identity.vendor_id,
             part_id: identity.part_id,
+            model: identity.model.clone(),
             limits: element.limits,
+            index: element.index,
+            removed: element.is_removed,
             ports: self
                 .network
                 .ports(id)
@@ -103,13 +106,26 @@ impl Subnet {
             }
         };
         if let Some(name) = device {
-            devices.retain(|&device| is_called(device, name));
+            // `softibN` stands for a host's Nth adapter, whatever a profile or a real cluster calls that.
+            let has_owner = devices.iter().any(|&device| is_called(device, name));
+            let nth = name.strip_prefix("softib").and_then(|digits| digits.parse::<usize>().ok());
+            match nth.and_then(|nth| devices.get(nth).copied()) {
+                Some(device) if !has_owner && !network.is_switch(device) => devices = vec![device],
+                _ => devices.retain(|&device| is_called(device, name)),
+            }
         }
         let ports = devices.into_iter().flat_map(|device| network.ports(device));
         let ports: Vec<_> = ports
             .filter(|port| port.number != 0 && wanted.is_none_or(|it| it == u64::from(port.number)))
             .collect();
         (!ports.is_empty()).then_some(ports)
+    }
+
+    /// As a fault rule names it.
+    pub fn device_name(&self, device: DeviceId) -> String {
+        let name = &self.network[device].identity.name;
+        let host = self.node_of(device).and_then(|node| self.node_name(node));
+        host.map_or_else(|| name.clone(), |host| format!("{host}/{name}"))
     }
 
     pub fn port_name(&self, port: PortId) -> String {

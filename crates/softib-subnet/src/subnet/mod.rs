@@ -9,6 +9,7 @@ mod event;
 mod external;
 mod files;
 mod forward;
+mod hotplug;
 mod ip;
 mod link;
 mod lookup;
@@ -22,7 +23,7 @@ mod sa_client;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use addresses::{Neighbor, ip_group};
 use administrator::Services;
@@ -68,6 +69,8 @@ pub struct Subnet {
     transactions: umad::Transactions,
     umad_files: BTreeMap<FileId, umad::File>,
     issm_files: BTreeMap<FileId, PortId>,
+    /// The `umad` files that have outlived their adapter.
+    ended_files: BTreeSet<FileId>,
 }
 
 impl Subnet {
@@ -88,6 +91,7 @@ impl Subnet {
             transactions,
             umad_files,
             issm_files,
+            ended_files: BTreeSet::new(),
         };
         subnet.register_administrators();
         subnet

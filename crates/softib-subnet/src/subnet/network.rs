@@ -23,6 +23,9 @@ pub(super) struct Element {
     pub identity: Identity,
     pub host: Option<NodeId>,
     pub limits: Limits,
+    /// Linux's number for an adapter on its host.
+    pub index: u32,
+    pub is_removed: bool,
     ports: Vec<PortEntry>,
     pub switch: Option<Box<Switch>>,
 }
@@ -74,6 +77,8 @@ impl Element {
             identity: spec.identity.clone(),
             host: spec.host,
             limits: spec.limits,
+            index: 0,
+            is_removed: false,
             ports: ports.collect(),
             switch,
         }
@@ -122,6 +127,7 @@ impl Network {
         };
         for device in network.devices() {
             if let Some(host) = network[device].host {
+                network[device].index = network.hosts[host.0 as usize].adapters.len() as u32;
                 network.hosts[host.0 as usize].adapters.push(device);
             }
             for port in network.ports(device) {
@@ -162,6 +168,11 @@ impl Network {
     pub fn ports_of_host(&self, node: NodeId) -> impl Iterator<Item = PortId> {
         let adapters = self.hosts.get(node.0 as usize).into_iter().flat_map(|host| &host.adapters);
         adapters.flat_map(|&adapter| self.ports(adapter))
+    }
+
+    /// Those of the host's ports whose adapter is plugged in.
+    pub fn present_ports(&self, node: NodeId) -> impl Iterator<Item = PortId> {
+        self.ports_of_host(node).filter(|port| !self[port.device].is_removed)
     }
 
     /// For a port that came from outside, and so may not exist.

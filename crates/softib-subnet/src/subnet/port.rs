@@ -114,6 +114,10 @@ impl PortEntry {
         self.spec.ethernet.is_some()
     }
 
+    pub fn has_roce_v1(&self) -> bool {
+        self.spec.ethernet.as_ref().is_some_and(|ethernet| ethernet.layout.has_roce_v1)
+    }
+
     pub fn mtu(&self) -> Mtu {
         Mtu::from_code(self.info.neighbor_mtu).unwrap_or(self.spec.mtu)
     }
@@ -160,7 +164,7 @@ impl PortEntry {
     pub fn snapshot(&self, id: PortId) -> Port {
         let info = &self.info;
         let (link_layer, gids, pkeys) = match &self.spec.ethernet {
-            Some(ethernet) => (LinkLayer::Roce, ethernet.gids.clone(), self.pkeys.clone()),
+            Some(ethernet) => (LinkLayer::Roce, ethernet.table(), self.pkeys.clone()),
             None => {
                 let gid = |&guid| {
                     if guid == Guid(0) { Gid::ZERO } else { Gid::new(info.gid_prefix, guid) }
@@ -192,6 +196,7 @@ impl PortEntry {
             bad_pkey_count: info.p_key_violations,
             bad_qkey_count: info.q_key_violations,
             gids,
+            has_roce_v1: self.has_roce_v1(),
             pkeys,
             addresses: self.spec.addresses.clone(),
         }

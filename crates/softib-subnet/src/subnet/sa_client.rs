@@ -92,7 +92,14 @@ impl Subnet {
                 rate,
                 ..
             } = record;
-            let global = Some(GlobalRoute { sgid, dgid, flow_label, hop_limit, traffic_class });
+            let global = Some(GlobalRoute {
+                sgid,
+                dgid,
+                flow_label,
+                hop_limit,
+                traffic_class,
+                is_roce_v1: false,
+            });
             let route = Route { slid, dlid, service_level: record.sl, global };
             Path { route, pkey, mtu: mtu_of(record.mtu), rate, packet_life: record.packet_life }
         });
@@ -162,6 +169,7 @@ impl Subnet {
             } = record;
             *self.queries.memberships.entry((port, mgid, request.join_state)).or_default() += 1;
             let global = Some(GlobalRoute {
+                is_roce_v1: false,
                 sgid: request.port_gid,
                 dgid: mgid,
                 flow_label,

@@ -155,7 +155,7 @@ fn add_device<'a>(
             None => builder.add_host(Some(&name))?,
         };
         hosts.extend(described.map(|name| (name, host)));
-        builder.add_adapter(host, None, node.port_count)?
+        builder.add_described_adapter(host, &node.identity.description, node.port_count)?
     };
     let given = &node.identity;
     if given.guid != Guid(0) {

@@ -48,7 +48,7 @@ fn read(file_name: &str, text: &str, sources: &mut Sources<'_>) -> Result<Topolo
     let foreign = lines().find_map(|line| FORMATS.iter().find(|(recognizes, _)| recognizes(line)));
     match foreign {
         Some((_, read)) => read(file_name, text, sources),
-        None if lines().any(toml::recognizes) => toml::parse(text),
+        None if lines().any(toml::recognizes) => toml::parse(text, sources.include),
         None if lines().all(str::is_empty) => Err(Error::new(format!("it is empty; {KNOWN}"))),
         None => Err(Error::new(format!("this is in no format that is known; {KNOWN}"))),
     }

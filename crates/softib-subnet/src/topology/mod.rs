@@ -4,10 +4,12 @@ mod builder;
 #[cfg(test)]
 mod format_tests;
 mod inventory;
+mod limits;
 mod listing;
 mod load;
 mod netfile;
 mod place;
+mod profile;
 mod shapes;
 mod slurm;
 mod source;
@@ -15,8 +17,12 @@ mod source;
 mod tests;
 mod toml;
 
+pub use limits::LimitChanges;
 pub(crate) use place::PlaceName;
+pub use profile::Profile;
+use softib_core::capability::Hidden;
 use softib_core::device::{InterfaceAddress, Limits, NodeId, PortId};
+use softib_core::model::Model;
 use softib_core::rate::Rate;
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 pub use source::Include;
@@ -83,6 +89,15 @@ pub struct DeviceSpec {
     pub limits: Limits,
     /// An adapter's start at port 1, and a switch's at its own port 0.
     pub ports: Vec<PortSpec>,
+    pub stated: Stated,
+}
+
+/// What the topology itself says of an adapter, and no profile changes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Stated {
+    pub has_name: bool,
+    pub limits: LimitChanges,
+    pub hidden: Hidden,
 }
 
 /// What a device says about itself.
@@ -94,6 +109,7 @@ pub struct Identity {
     pub system_image_guid: Guid,
     pub vendor_id: u32,
     pub part_id: u16,
+    pub model: Model,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -119,6 +135,33 @@ pub struct Ethernet {
     pub gids: Vec<Gid>,
     /// Whether the GIDs of its addresses come back at other indexes after the link was down.
     pub moving_gids: bool,
+    pub layout: GidLayout,
+}
+
+/// How an adapter makes a table of a RoCE port's GIDs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct GidLayout {
+    pub has_roce_v1: bool,
+    /// The table is longer only if the GIDs need that.
+    pub length: usize,
+}
+
+impl Default for GidLayout {
+    fn default() -> Self {
+        Self { has_roce_v1: false, length: GID_TABLE_LEN }
+    }
+}
+
+impl Ethernet {
+    /// The GID table that programs see.
+    pub fn table(&self) -> Vec<Gid> {
+        let used = self.gids.iter().rposition(|gid| *gid != Gid::ZERO).map_or(0, |last| last + 1);
+        let copies = 1 + usize::from(self.layout.has_roce_v1);
+        let mut table: Vec<_> =
+            self.gids[..used].iter().flat_map(|&gid| std::iter::repeat_n(gid, copies)).collect();
+        table.resize(table.len().max(self.layout.length), Gid::ZERO);
+        table
+    }
 }
 
 /// Why a topology was refused.

@@ -35,7 +35,7 @@ pub(super) fn lines<'a>(file: &str, text: &'a str) -> impl Iterator<Item = (Line
 
 /// Bounds what one topology reads, and keeps what its user should be told.
 pub(super) struct Sources<'a> {
-    include: Include<'a>,
+    pub include: Include<'a>,
     bytes: usize,
     includes: usize,
     pub notes: Vec<String>,

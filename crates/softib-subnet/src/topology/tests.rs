@@ -152,7 +152,7 @@ fn ibnetdiscover_output_keeps_its_hosts_guids_lids_and_rates() {
     assert_eq!((switch.identity.name.as_str(), switch.ports[0].lid), ("top", Lid(9)));
     assert_eq!(
         (first.identity.name.as_str(), first.identity.description.as_str()),
-        ("softib0", "gpu1 mlx5_0")
+        ("mlx5_0", "gpu1 mlx5_0")
     );
     assert_eq!((first.ports[0].guid, first.ports[0].lid), (Guid(0x0002_c903_00b0_0001), Lid(7)));
     assert_eq!(

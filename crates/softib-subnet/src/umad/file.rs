@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use softib_core::device::{LinkLayer, Port, PortId};
+use softib_core::device::{GidType, LinkLayer, Port, PortId};
 use softib_core::errno::Errno;
 use softib_core::id::FileId;
 use softib_core::route::{GlobalRoute, Route};
@@ -190,6 +190,7 @@ fn outgoing(
                 return invalid(format!("the port has no GID at index {gid_index}"));
             };
             Some(GlobalRoute {
+                is_roce_v1: port.gid_type(gid_index.into()) == Some(GidType::RoceV1),
                 sgid,
                 dgid,
                 flow_label: flow_label & 0xf_ffff,
@@ -221,7 +222,7 @@ fn sender(port: &Port, datagram: &Datagram) -> Address {
     let route = &datagram.route;
     let grh = route.global.map(|global| Grh {
         gid: global.sgid,
-        gid_index: port.gids.iter().position(|&gid| gid == global.dgid).unwrap_or(0) as u8,
+        gid_index: port.gid_index(global.dgid, global.is_roce_v1).unwrap_or(0),
         hop_limit: u8::MAX,
         traffic_class: global.traffic_class,
         flow_label: global.flow_label,

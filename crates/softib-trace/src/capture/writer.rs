@@ -161,7 +161,10 @@ fn packet_of(frame: &Frame) -> Packet<'_> {
         Some(grh) if (route.slid, route.dlid) == (Lid(0), Lid(0)) => {
             let (source, destination) = (mac_address(grh.sgid), mac_address(grh.dgid));
             let ethernet = Ethernet { source, destination, ..Ethernet::default() };
-            let network = Network::roce_v2(grh, Udp::port_of_flow(grh.flow_label));
+            let network = match route.global.is_some_and(|global| global.is_roce_v1) {
+                true => Network::Grh(grh),
+                false => Network::roce_v2(grh, Udp::port_of_flow(grh.flow_label)),
+            };
             (Link::Ethernet(ethernet, [None; 2]), network)
         }
         _ => {

@@ -63,6 +63,10 @@ pub enum Discard {
     WrongSource {
         peer: Endpoint,
     },
+    /// The packet is of one version of RoCE, and the queue pair of the other.
+    RoceVersion {
+        is_v1: bool,
+    },
     PKey {
         sent: PKey,
         expected: PKey,
@@ -88,6 +92,9 @@ impl Discard {
             Self::WrongSource { .. } | Self::OtherPort { .. } => {
                 "give each end's address vector the port and GID or LID that the other end sends from"
             }
+            Self::RoceVersion { .. } => {
+                "give both ends an sgid_index of one type: `ibv_devinfo -v` lists them"
+            }
             Self::PKey { .. } => MATCH_PKEYS,
             Self::QKey { .. } => "set the sender's remote_qkey to the receiver's qkey",
             Self::NoReceive => "post receives before the peer sends: datagrams are not retried",
@@ -106,6 +113,10 @@ impl fmt::Display for Discard {
             Self::Malformed => f.write_str("its headers make no sense"),
             Self::OtherPort { expected } => {
                 write!(f, "it came by another port than the queue pair's, {expected}")
+            }
+            Self::RoceVersion { is_v1 } => {
+                let (sent, own) = if *is_v1 { (1, 2) } else { (2, 1) };
+                write!(f, "it is RoCE v{sent}, but the queue pair's sgid_index selects RoCE v{own}")
             }
             Self::WrongSource { peer } => write!(f, "the queue pair is connected to {peer}"),
             Self::PKey { sent, expected } => {

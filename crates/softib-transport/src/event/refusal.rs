@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use softib_core::capability::{Capability, Hidden};
 use softib_core::errno::Errno;
 use softib_wire::Gid;
 
@@ -61,6 +62,9 @@ pub enum Refusal {
     },
     OutOfMemory,
     DeviceFailed,
+    DeviceRemoved,
+    /// The device's profile lacks it, or it was hidden.
+    Lacks(Capability),
     NoXrcDomain,
     State(QpState),
     AssumedState {
@@ -156,6 +160,11 @@ impl Refusal {
         Self::WqeTooLarge { field: field.into(), value, limit }
     }
 
+    #[inline]
+    pub(crate) fn needs(capability: Capability, hidden: Hidden) -> Result<(), Self> {
+        if hidden.contains(capability) { Err(Self::Lacks(capability)) } else { Ok(()) }
+    }
+
     pub(crate) fn unused(users: u32, by: &str) -> Result<(), Self> {
         if users == 0 { Ok(()) } else { Err(Self::InUse { users, by: by.into() }) }
     }
@@ -173,7 +182,9 @@ impl Refusal {
             | Self::OutOfMemory
             | Self::SendQueueFull { .. }
             | Self::ReceiveQueueFull { .. } => Errno::ENOMEM,
-            Self::DeviceFailed => Errno::EIO,
+            Self::DeviceFailed | Self::DeviceRemoved => Errno::EIO,
+            Self::Lacks(Capability::Atomics | Capability::SrqResize) => Errno::EINVAL,
+            Self::Lacks(_) => Errno::EOPNOTSUPP,
             Self::NoXrcDomain => Errno::EAGAIN,
             Self::EmptyGid { .. } => Errno::ENODATA,
             // Linux waits in vain for a neighbour to answer.
@@ -237,6 +248,8 @@ impl fmt::Display for Refusal {
                 f.write_str("there is no such XRC domain yet, and O_CREAT is not set")
             }
             Self::DeviceFailed => f.write_str("the device has failed"),
+            Self::DeviceRemoved => f.write_str("the device has been removed"),
+            Self::Lacks(capability) => write!(f, "the device has no {capability}"),
             Self::State(state) => write!(f, "the queue pair is in state {state}"),
             Self::AssumedState { assumed, actual } => {
                 write!(f, "cur_qp_state is {assumed}, but the state is {actual}")

@@ -1,6 +1,7 @@
 //! Memory regions (IBTA 10.6.3).
 
 use slotmap::SlotMap;
+use softib_core::capability::Capability;
 use softib_wire::RKey;
 
 use super::grant::{Grant, GrantKind};
@@ -49,7 +50,7 @@ impl RegionTable {
         pd: PdId,
         registration: Registration,
     ) -> Result<(MrId, RKey), Refusal> {
-        check_registration(devices, pd, &registration)?;
+        let registration = admit(devices, pd, registration)?;
         let key = keys.draw().ok_or(Refusal::OutOfMemory)?;
         devices.add_to_pd(pd, Counted::Mr)?;
         let region = MemoryRegion { pd, key, registration, windows: 0 };
@@ -66,7 +67,7 @@ impl RegionTable {
         registration: Registration,
     ) -> Result<RKey, Refusal> {
         let region = self.without_windows(id)?;
-        check_registration(devices, pd, &registration)?;
+        let registration = admit(devices, pd, registration)?;
         devices.move_between_pds(region.pd, pd)?;
         (region.pd, region.registration) = (pd, registration);
         keys.put(KeyEntry { grant: region.grant(), window: None });
@@ -103,22 +104,35 @@ impl RegionTable {
     }
 }
 
-fn check_registration(
+/// Checks a registration, and returns what the device makes of it.
+fn admit(
     devices: &DeviceTable,
     pd: PdId,
-    registration: &Registration,
-) -> Result<(), Refusal> {
-    let &Registration { iova, length, access, .. } = registration;
-    let limits = devices.limits(devices.device_of(pd)?)?;
+    registration: Registration,
+) -> Result<Registration, Refusal> {
+    let Registration { iova, length, mut access, .. } = registration;
+    let device = &devices.tables(devices.device_of(pd)?)?.device;
     access.check_for_region().map_err(Refusal::rule)?;
     if !access.contains(Access::ZERO_BASED) && iova.checked_add(length.saturating_sub(1)).is_none()
     {
         return Err(Refusal::rule("the region runs past the end of the address space"));
     }
     let is_implicit = access.contains(Access::ON_DEMAND) && length == u64::MAX;
-    if is_implicit {
-        Ok(())
-    } else {
-        Refusal::at_most("the region's length", length, limits.max_mr_size)
+    for (is_used, capability) in [
+        (access.contains(Access::ON_DEMAND), Capability::Odp),
+        (is_implicit, Capability::ImplicitOdp),
+        (access.contains(Access::FLUSH_GLOBAL), Capability::Flush),
+    ] {
+        if is_used {
+            Refusal::needs(capability, device.model.hidden)?;
+        }
     }
+    if !is_implicit {
+        Refusal::at_most("the region's length", length, device.limits.max_mr_size)?;
+    }
+    // An adapter without atomics takes the flag, and still refuses its peers' atomics.
+    if !device.model.has(Capability::Atomics) {
+        access -= Access::REMOTE_ATOMIC;
+    }
+    Ok(Registration { access, ..registration })
 }

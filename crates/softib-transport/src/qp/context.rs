@@ -195,6 +195,12 @@ impl QpContext {
         if arrival.port != self.path.port {
             return Err(Discard::OtherPort { expected: self.path.port.number });
         }
+        if let (Some(theirs), Some(ours)) = (arrival.route.global, self.path.route.global)
+            && theirs.sgid == ours.dgid
+            && theirs.is_roce_v1 != ours.is_roce_v1
+        {
+            return Err(Discard::RoceVersion { is_v1: theirs.is_roce_v1 });
+        }
         Err(Discard::WrongSource { peer: self.far_end() })
     }
 

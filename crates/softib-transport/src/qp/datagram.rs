@@ -147,6 +147,7 @@ fn reported_level(route: &Route, link_layer: LinkLayer) -> u8 {
     const UDP_OVER_IPV6: u8 = 0b1001;
     const UDP_OVER_IPV4: u8 = 0b1010;
     match (link_layer, route.global) {
+        (LinkLayer::Roce, Some(global)) if global.is_roce_v1 => 0,
         (LinkLayer::Roce, Some(global)) if global.dgid.to_ip().is_ipv4() => UDP_OVER_IPV4,
         (LinkLayer::Roce, _) => UDP_OVER_IPV6,
         (LinkLayer::InfiniBand, _) => route.service_level,
@@ -156,14 +157,14 @@ fn reported_level(route: &Route, link_layer: LinkLayer) -> u8 {
 /// Puts the GRH or IP header at the end of `area`. An IPv4 header leaves the first half undefined.
 fn write_network_header(
     area: &mut [u8; GRH_AREA],
-    &GlobalRoute { sgid, dgid, flow_label, hop_limit, traffic_class }: &GlobalRoute,
+    &GlobalRoute { sgid, dgid, flow_label, hop_limit, traffic_class, is_roce_v1 }: &GlobalRoute,
     link_layer: LinkLayer,
     arrival: &Arrival<'_>,
 ) {
     let grh = Grh { flow_label, hop_limit, traffic_class, ..Grh::new(sgid, dgid) };
     let network = match link_layer {
-        LinkLayer::InfiniBand => Network::Grh(grh),
-        LinkLayer::Roce => Network::roce_v2(grh, Udp::port_of_flow(flow_label)),
+        LinkLayer::Roce if !is_roce_v1 => Network::roce_v2(grh, Udp::port_of_flow(flow_label)),
+        _ => Network::Grh(grh),
     };
     let transport =
         arrival.headers.wire_len() + (arrival.length as usize).next_multiple_of(4) + ICRC_LEN;

@@ -9,6 +9,7 @@ use softib_wire::Qpn;
 use super::delay::DelayQueue;
 use super::receive::SrqTable;
 use super::ring::Ring;
+use super::sizing;
 use crate::completion::{Completion, Status, poison};
 use crate::devices::DeviceTable;
 use crate::event::{Event, EventSink, Refusal};
@@ -76,6 +77,7 @@ impl CqTable {
         created_at: SiteId,
     ) -> Result<CqId, Refusal> {
         check_size(devices, device, capacity)?;
+        let capacity = sizing::cq_entries(capacity, &devices.tables(device)?.device);
         let mut entries = Ring::default();
         entries.set_depth(capacity as usize)?;
         devices.count(device, Counted::Cq)?;
@@ -101,6 +103,7 @@ impl CqTable {
     ) -> Result<(), Refusal> {
         let cq = self.get_mut(id)?;
         check_size(devices, cq.device, capacity)?;
+        let capacity = sizing::cq_entries(capacity, &devices.tables(cq.device)?.device);
         Refusal::holds(capacity, cq.entries.len() as u32)?;
         cq.entries.set_depth(capacity as usize)?;
         cq.capacity = capacity;

@@ -1,10 +1,12 @@
 //! Receive queues, private and shared.
 
 use slotmap::SlotMap;
+use softib_core::capability::Capability;
 use softib_core::device::DeviceId;
 use softib_core::site::SiteId;
 
 use super::ring::Ring;
+use super::sizing;
 use crate::attributes::{QpKind, SrqInit, XrcSrq};
 use crate::devices::DeviceTable;
 use crate::event::{Event, EventSink, Refusal};
@@ -187,7 +189,9 @@ impl SrqTable {
         let SrqInit { max_wr, max_sge, xrc, context: user_context } = init;
         let device = devices.device_of(pd)?;
         let limits = devices.limits(device)?;
+        devices.require(device, Capability::Srq)?;
         check_depth(max_wr, limits.max_srq_wr)?;
+        let max_wr = sizing::srq_entries(max_wr, &devices.tables(device)?.device);
         Refusal::at_most("max_sge", max_sge, limits.max_srq_sge)?;
         let queue = ReceiveQueue::new(max_wr, max_sge.max(1))?;
         devices.add_to_pd(pd, Counted::Srq)?;
@@ -216,6 +220,9 @@ impl SrqTable {
         limit: Option<u32>,
     ) -> Result<(), Refusal> {
         let srq = self.working(id)?;
+        if max_wr.is_some() {
+            devices.require(srq.device, Capability::SrqResize)?;
+        }
         let (max_wr, limit) = (max_wr.unwrap_or(srq.queue.max_wr), limit.unwrap_or(srq.limit));
         check_depth(max_wr, devices.limits(srq.device)?.max_srq_wr)?;
         Refusal::holds(max_wr, srq.queue.held)?;

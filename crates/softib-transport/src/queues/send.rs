@@ -1,5 +1,6 @@
 //! The send queue: requests from posting until their completion is polled.
 
+use softib_core::capability::{Capability, Hidden};
 use softib_core::site::SiteId;
 use softib_wire::{Psn, Qpn};
 use zerocopy::{IntoBytes, transmute_mut, transmute_ref};
@@ -139,6 +140,8 @@ pub(crate) struct SendQueue {
     segments_per_slot: usize,
     pub capabilities: Capabilities,
     pub signals_all: bool,
+    /// What its device lacks.
+    hidden: Hidden,
     /// This and the next two count requests, and wrap.
     posted: u32,
     last_signalled: u32,
@@ -165,6 +168,10 @@ impl SendQueue {
         Ok(Self { wqes, segments, segments_per_slot, capabilities, signals_all, ..Self::default() })
     }
 
+    pub fn without(self, hidden: Hidden) -> Self {
+        Self { hidden, ..self }
+    }
+
     /// Whether `request` can be posted once `ahead` others have been.
     #[inline(always)]
     pub fn check(
@@ -185,6 +192,14 @@ impl SendQueue {
         if !is_addressed(kind, request) {
             let work = request.work.completion_kind();
             return Err(Refusal::Misaddressed { work, kind });
+        }
+        match request.work {
+            Work::CompareSwap { .. } | Work::FetchAdd { .. } => {
+                Refusal::needs(Capability::Atomics, self.hidden)?
+            }
+            Work::AtomicWrite { .. } => Refusal::needs(Capability::AtomicWrite, self.hidden)?,
+            Work::Flush { .. } => Refusal::needs(Capability::Flush, self.hidden)?,
+            _ => {}
         }
         match (request.data, request.work) {
             (_, Work::Bind(Bind { length, .. })) if length > MAX_WINDOW_LENGTH => {

@@ -12,7 +12,7 @@ use crate::queues::cq::{Cqe, Frees};
 use crate::resources::Resources;
 
 impl Engine {
-    /// The queue holds exactly `entries`, unless a schedule rounds that up. `context` is handed back in notifications.
+    /// The queue holds exactly `entries`, unless a profile or a schedule rounds that up. `context` is handed back in notifications.
     pub fn create_cq(
         &mut self,
         device: DeviceId,

@@ -18,6 +18,14 @@ impl Engine {
     pub fn update_device(&mut self, device: Device) {
         let Some(old) = self.resources.devices.replace(device.clone()) else { return };
         self.resources.keys.revocations += 1;
+        if device.has_left_since(&old) {
+            self.resources.events.raise(device.id, AsyncKind::DeviceFatal, Element::RemovedDevice);
+            self.flush_device(device.id);
+        }
+        // A device that comes or goes is news to nobody who has it open.
+        if old.removed || device.has_left_since(&old) {
+            return;
+        }
         for (old, new) in old.ports.iter().zip(&device.ports) {
             for kind in changes(old, new) {
                 self.resources.events.raise(device.id, kind, Element::Port(new.id.number));
@@ -28,6 +36,15 @@ impl Engine {
                 self.refresh_paths(new);
             }
         }
+    }
+
+    /// Flushes all work, and leaves the peers unanswered.
+    pub(crate) fn flush_device(&mut self, device: DeviceId) {
+        for qp in self.qps.iter_mut().filter(|qp| qp.context.device == device) {
+            qp.enter_error(&mut self.resources);
+            qp.responder.replies = Default::default();
+        }
+        self.stop_overrun_qps();
     }
 
     fn refresh_paths(&mut self, port: &Port) {

@@ -1,5 +1,6 @@
 //! The verbs of protection domains, memory regions and memory windows.
 
+use softib_core::capability::Capability;
 use softib_core::device::DeviceId;
 use softib_core::errno::Errno;
 use softib_core::site::Role;
@@ -74,6 +75,11 @@ impl Engine {
 
     pub fn alloc_window(&mut self, pd: PdId, kind: WindowKind) -> Result<(MwId, RKey), Errno> {
         self.verb("ibv_alloc_mw", |Resources { windows, devices, keys, events, .. }| {
+            let device = devices.device_of(pd)?;
+            devices.require(device, Capability::Windows)?;
+            if kind == WindowKind::Type2 {
+                devices.require(device, Capability::Type2Windows)?;
+            }
             let (id, key) = windows.alloc(devices, keys, pd, kind)?;
             keys.sites.note_made(key, (Role::Created, events.site));
             Ok((id, key))

@@ -1,5 +1,6 @@
 //! Creating, modifying and destroying queue pairs.
 
+use softib_core::capability::Capability;
 use softib_core::errno::Errno;
 use softib_core::time::Instant;
 use softib_wire::Qpn;
@@ -19,7 +20,7 @@ use crate::qp::summary::{QpSummary, summarise};
 use crate::qp::transition::{Transition, ignored_attributes};
 use crate::queues::receive::ReceiveQueue;
 use crate::queues::send::SendQueue;
-use crate::queues::sizing::{check_send_queue_size, grant_capabilities};
+use crate::queues::sizing;
 use crate::resources::Resources;
 use crate::schedule::state::QpRecord;
 use crate::usage::Counted;
@@ -71,6 +72,9 @@ impl Engine {
             let change = &change.select(change.mask() - ignored_attributes(kind));
             if resources.devices.has_failed && change.state != Some(QpState::Error) {
                 return Err(Refusal::DeviceFailed);
+            }
+            if change.alternate.is_some() {
+                resources.devices.require(device, Capability::Migration)?;
             }
             // Linux looks for the neighbour before the driver sees the transition.
             if let Some(address) = &change.address
@@ -176,9 +180,19 @@ fn build(
     {
         return Err(Refusal::rule("the shared receive queue is on another device, or is for XRC"));
     }
-    let mut capabilities =
-        grant_capabilities(init.capabilities, receives && srq.is_none(), &limits)?;
-    check_send_queue_size(init.kind, operations, &init.capabilities, &limits)?;
+    let adapter = &resources.devices.tables(device)?.device;
+    let hidden = adapter.model.hidden;
+    match init.kind {
+        QpKind::Uc => Refusal::needs(Capability::Uc, hidden)?,
+        QpKind::XrcSend | QpKind::XrcRecv => Refusal::needs(Capability::Xrc, hidden)?,
+        QpKind::Rc | QpKind::Ud => {}
+    }
+    let mut capabilities = sizing::grant(
+        (init.kind, operations),
+        init.capabilities,
+        receives && srq.is_none(),
+        adapter,
+    )?;
     if resources.is_strict && capabilities.max_recv_wr > entries {
         resources.events.report(Event::Hazard {
             qpn,
@@ -213,7 +227,7 @@ fn build(
     };
     let receiver =
         Receiver::new(ReceiveQueue::new(capabilities.max_recv_wr, capabilities.max_recv_sge)?, srq);
-    Ok(Qp::new(context, SendQueue::new(capabilities, init.signal_all)?, receiver))
+    Ok(Qp::new(context, SendQueue::new(capabilities, init.signal_all)?.without(hidden), receiver))
 }
 
 /// Discards all work without completions, and forgets every attribute.

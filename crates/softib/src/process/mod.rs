@@ -129,6 +129,11 @@ impl Process {
                         self.note_first_data(Id(id))
                     }
                     (AsyncKind::PathMigrated, Element::Qp(id)) => self.note_migration(Id(id)),
+                    // The work on it has been flushed, and the process's other devices go on.
+                    (_, Element::RemovedDevice)
+                        if self
+                            .backend
+                            .with(|engine, _| engine.devices().any(|it| !it.removed)) => {}
                     (AsyncKind::DeviceFatal, _) => {
                         self.has_failed = true;
                         self.waiters.wake_all();

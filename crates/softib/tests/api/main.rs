@@ -7,6 +7,7 @@ mod futures;
 mod groups;
 mod paths;
 mod private_data;
+mod profiles;
 mod shared_queues;
 mod simulation;
 mod transfers;

@@ -57,7 +57,10 @@ fn device(side: usize, link_layer: LinkLayer) -> Device {
         system_image_guid: Guid(0),
         vendor_id: 0,
         part_id: 0,
+        model: Default::default(),
         limits: Limits::default(),
+        index: 0,
+        removed: false,
         ports: vec![port(1), port(2)],
     }
 }

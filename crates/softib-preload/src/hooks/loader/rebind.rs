@@ -1,7 +1,7 @@
 //! Leads to our functions the lookups that pass a preloaded library by.
 //!
 //! `dlsym` on a handle searches only that library and what it depends on, and a library that was opened with
-//! `RTLD_DEEPBIND` searches those first. So we rewrite the symbol table of the stock libibverbs, and the imports
+//! `RTLD_DEEPBIND` searches those first. So we rewrite the symbol table of the stock libibverbs and libmlx5, and the imports
 //! of such libraries, before any of their constructors runs.
 
 use std::collections::BTreeMap;
@@ -26,6 +26,12 @@ fn file_name(path: &[u8]) -> &[u8] {
 /// Whether a file is libibverbs, or a copy of it renamed as in a Python wheel.
 pub fn is_libibverbs(path: &[u8]) -> bool {
     [&b"libibverbs.so"[..], b"libibverbs-"].iter().any(|name| file_name(path).starts_with(name))
+}
+
+/// Whether a file is one of those whose functions we replace, in whole or in part.
+fn is_replaced(path: &[u8]) -> bool {
+    is_libibverbs(path)
+        || [&b"libmlx5.so"[..], b"libmlx5-"].iter().any(|name| file_name(path).starts_with(name))
 }
 
 /// Before glibc 2.34, some of what we hook lay outside libc.so.
@@ -62,7 +68,7 @@ pub unsafe fn rebind_new_images() {
 }
 
 fn rebind(all: &[Image<'_>], new: &[Image<'_>]) {
-    let mut stock_libraries = new.iter().filter(|image| is_libibverbs(image.path)).peekable();
+    let mut stock_libraries = new.iter().filter(|image| is_replaced(image.path)).peekable();
     if stock_libraries.peek().is_none() && !HAS_STRAY_IMPORTS.load(Relaxed) {
         return;
     }
@@ -74,7 +80,7 @@ fn rebind(all: &[Image<'_>], new: &[Image<'_>]) {
     }
     if HAS_STRAY_IMPORTS.load(Relaxed) {
         let hidden: Vec<_> =
-            all.iter().filter(|it| is_libc(it.path) || is_libibverbs(it.path)).collect();
+            all.iter().filter(|it| is_libc(it.path) || is_replaced(it.path)).collect();
         for image in new.iter().filter(|image| !is_us(image) && !is_libc(image.path)) {
             rebind_imports(image, &ours, &hidden);
         }

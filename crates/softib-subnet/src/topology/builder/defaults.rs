@@ -5,10 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use rustc_hash::FxHashSet;
 use softib_core::device::{InterfaceAddress, PortId};
+use softib_core::model::Driver;
 use softib_wire::{Gid, Guid, Lid, PKey};
 
 use super::{Builder, Cause, FIRST_GUID, OWN_LINK_LOCAL, too_many_lids};
-use crate::topology::{GID_TABLE_LEN, PortSpec, Topology};
+use crate::topology::{GID_TABLE_LEN, Identity, PortSpec, Topology};
 
 const DEFAULT_PARTITION: u16 = PKey::DEFAULT.partition();
 
@@ -21,6 +22,13 @@ impl Builder {
         self.assign_guids();
         self.assign_addresses();
         self.assign_lids()?;
+        for Identity { model, vendor_id, part_id, .. } in
+            self.topology.devices.iter_mut().map(|device| &mut device.identity)
+        {
+            if model.driver == Driver::Softib {
+                model.driver = Driver::of(*vendor_id, *part_id);
+            }
+        }
         for port in self.topology.devices.iter_mut().flat_map(|device| &mut device.ports) {
             fill_tables(port);
         }

@@ -10,7 +10,8 @@ use softib_core::rate::Rate;
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 
 use super::{
-    DeviceSpec, Ethernet, EthernetNetwork, Identity, PKEY_TABLE_LEN, PortSpec, Settings, Topology,
+    DeviceSpec, Ethernet, EthernetNetwork, Identity, PKEY_TABLE_LEN, PortSpec, Settings, Stated,
+    Topology,
 };
 
 /// A locally administered OUI, so that it can be no real vendor's.
@@ -159,16 +160,10 @@ impl Builder {
         name: Option<&str>,
         ports: usize,
     ) -> Result<DeviceId, Cause> {
-        let siblings = self.adapters_of(host);
-        let name = name.map_or_else(|| format!("softib{}", siblings.len()), str::to_owned);
-        check_name(&name)?;
-        // libibumad cuts longer names, and in `a/7` a number is a port.
-        if name.len() > 19 || name.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(format!(
-                "{name:?} cannot be a device's name: use up to 19 characters, not all digits"
-            ));
-        }
-        if siblings.iter().any(|id| self.topology.devices[id.0 as usize].identity.name == name) {
+        let (siblings, has_name) = (self.adapters_of(host), name.is_some());
+        let name = name.map_or_else(|| self.unused_name(host, "softib0"), str::to_owned);
+        check_device_name(&name)?;
+        if self.has_adapter(host, &name) {
             return Err(format!("this node has two devices called {name:?}"));
         }
         if siblings.len() == MAX_PORTS_OF_DEVICE {
@@ -181,8 +176,39 @@ impl Builder {
             Some(host),
             ports,
         )?;
+        self.device(id).stated.has_name = has_name;
         self.adapters[host.0 as usize].push(id);
         Ok(id)
+    }
+
+    /// Adds an adapter under the name that Linux gave it, if its description has that, as `gpu1 mlx5_0` does.
+    pub fn add_described_adapter(
+        &mut self,
+        host: NodeId,
+        description: &str,
+        ports: usize,
+    ) -> Result<DeviceId, Cause> {
+        let is_linux_name = |name: &&str| {
+            name.starts_with(|c: char| c.is_ascii_lowercase())
+                && name.contains(|c: char| c.is_ascii_digit())
+                && !name.contains('-')
+                && check_device_name(name).is_ok()
+        };
+        let name = match description.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, name] => Some(name).filter(is_linux_name),
+            _ => None,
+        };
+        self.add_adapter(host, name.filter(|name| !self.has_adapter(host, name)), ports)
+    }
+
+    fn has_adapter(&self, host: NodeId, name: &str) -> bool {
+        let mut adapters = self.adapters_of(host).iter();
+        adapters.any(|id| self.topology.devices[id.0 as usize].identity.name == name)
+    }
+
+    /// A name for the host's next adapter, in the series that starts at `first`.
+    pub fn unused_name(&self, host: NodeId, first: &str) -> String {
+        name_in_series(first, self.adapters_of(host).len(), |name| self.has_adapter(host, name))
     }
 
     pub fn add_switch(&mut self, name: &str, ports: usize) -> Result<DeviceId, Cause> {
@@ -230,6 +256,7 @@ impl Builder {
             },
             host,
             limits: Limits::default(),
+            stated: Stated::default(),
             ports: vec![port; ports + usize::from(host.is_none())],
         });
         Ok(DeviceId(self.topology.devices.len() as u32 - 1))
@@ -344,6 +371,31 @@ impl Builder {
 
 pub(super) fn too_many_lids() -> Cause {
     format!("the ports need more than the {} unicast LIDs that a subnet has", Lid::LAST_UNICAST)
+}
+
+/// The name at `position` in a series such as `mlx5_0`, `mlx5_1`, or the first after it that is free.
+pub(super) fn name_in_series(
+    first: &str,
+    position: usize,
+    is_taken: impl Fn(&str) -> bool,
+) -> String {
+    let stem = first.trim_end_matches(|c: char| c.is_ascii_digit());
+    let start: u128 = first[stem.len()..].parse().unwrap_or(0);
+    let name =
+        |at: usize| if at == 0 { first.into() } else { format!("{stem}{}", start + at as u128) };
+    let mut names = (position..=position + MAX_PORTS_OF_DEVICE).map(name);
+    names.find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+pub(super) fn check_device_name(name: &str) -> Result<(), Cause> {
+    check_name(name)?;
+    // libibumad cuts longer names, and in `a/7` a number is a port.
+    if name.len() > 19 || name.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Err(format!(
+            "{name:?} cannot be a device's name: use up to 19 characters, not all digits"
+        ));
+    }
+    Ok(())
 }
 
 /// Names become host names, file names and words of fault rules.

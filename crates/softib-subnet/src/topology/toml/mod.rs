@@ -1,13 +1,17 @@
 //! Reads our own topology format.
 
+mod adapters;
 mod document;
 mod schema;
 mod wiring;
 
 use std::net::IpAddr;
+use std::rc::Rc;
 
+use adapters::Kind;
 use document::Placed;
 pub(super) use document::recognizes;
+use rustc_hash::FxHashMap;
 use schema::{File, PortKeys, Text};
 use softib_core::device::{DeviceId, InterfaceAddress, LinkLayer, NodeId, PortId};
 use softib_core::rate::Rate;
@@ -15,7 +19,7 @@ use softib_wire::{Gid, Guid, Mtu, PKey};
 use toml::Spanned;
 
 use super::builder::{Builder, Cause, OWN_LINK_LOCAL};
-use super::{Error, Ethernet, EthernetNetwork, FaultRule, Settings, Topology};
+use super::{Error, Ethernet, EthernetNetwork, FaultRule, Include, Profile, Settings, Topology};
 
 const DEFAULT_SWITCH_PORTS: usize = 36;
 /// An address handle names its GID by one byte.
@@ -31,12 +35,12 @@ fn refuse<T, V>(value: &Spanned<V>, cause: impl Into<Cause>) -> Result<T, Placed
     at(value, Err(cause.into()))
 }
 
-pub(super) fn parse(text: &str) -> Result<Topology, Error> {
+pub(super) fn parse(text: &str, read_file: Include<'_>) -> Result<Topology, Error> {
     let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset as u32).collect();
     let line_of = |offset| line_ends.partition_point(|&end| (end as usize) < offset) + 1;
     let locate = |(offset, cause): Placed| Error::at(line_of(offset), cause);
     let file = document::read(text).map_err(locate)?;
-    let mut builder = Loader::load(&file).map_err(locate)?;
+    let mut builder = Loader::load(&file, read_file).map_err(locate)?;
     let faults = file
         .faults
         .iter()
@@ -50,14 +54,29 @@ struct Loader<'a> {
     builder: Builder,
     /// The ports that named their switch.
     uplinks: Vec<(PortId, &'a Text)>,
+    read_file: Include<'a>,
+    profiles: FxHashMap<&'a str, Rc<Profile>>,
+    /// What the top of the file says of every adapter.
+    kind: Kind<'a>,
 }
 
 impl<'a> Loader<'a> {
-    fn load(file: &'a File) -> Result<Builder, Placed> {
+    fn load(file: &'a File, read_file: Include<'a>) -> Result<Builder, Placed> {
         let mut builder = Builder::new(settings(&file.subnet)?);
         builder.mtu = file.mtu.as_ref().map(mtu).transpose()?.unwrap_or(builder.mtu);
         builder.rate = file.rate.as_ref().map(rate).transpose()?.unwrap_or(builder.rate);
-        let mut loader = Self { file, builder, uplinks: Vec::new() };
+        let (uplinks, profiles, kind) = Default::default();
+        let mut loader = Self { file, builder, uplinks, read_file, profiles, kind };
+        loader.kind = loader.kind_within(
+            &Kind::default(),
+            file.profile.as_ref(),
+            Some(file.limits),
+            file.hide.as_deref(),
+        )?;
+        if let Some((profile, _)) = loader.kind.profile.as_ref().filter(|_| file.rate.is_none()) {
+            // The switches keep up with the adapters.
+            loader.builder.rate = profile.rate.unwrap_or_default();
+        }
         for network in &file.network {
             loader.add_network(network)?;
         }
@@ -93,41 +112,40 @@ impl<'a> Loader<'a> {
     fn add_node(&mut self, table: &'a Spanned<schema::Node>) -> Result<(), Placed> {
         let node = table.get_ref();
         let host = at(&node.name, self.builder.add_host(Some(node.name.get_ref())))?;
+        let kind = self.kind_within(
+            &self.kind.clone(),
+            node.profile.as_ref(),
+            node.limits,
+            node.hide.as_deref(),
+        )?;
         if node.device.is_empty() {
-            let device = at(&node.name, self.builder.add_adapter(host, None, 1))?;
-            self.set_up_port(PortId { device, number: 1 }, node.port_keys())?;
+            let device = at(&node.name, self.add_adapter(host, None, 1, &kind))?;
+            self.set_up_port(PortId { device, number: 1 }, node.port_keys(), &kind)?;
+            self.finish_adapter(device, &kind)?;
         } else if node.port_keys() != PortKeys::default() {
             return refuse(
                 table,
                 "this node lists its devices, so the keys of ports belong in those",
             );
         }
-        for device in &node.device {
-            self.add_device(host, device)?;
-        }
-        let own_limits = node.device.iter().map(|device| device.get_ref().limits).chain([None]);
-        for (device, limits) in self.builder.adapters_of(host).to_vec().into_iter().zip(own_limits)
-        {
-            self.builder.device(device).limits = limits.or(node.limits).unwrap_or(self.file.limits);
-        }
-        Ok(())
+        node.device.iter().try_for_each(|device| self.add_device(host, device, &kind))
     }
 
     fn add_device(
         &mut self,
         host: NodeId,
         table: &'a Spanned<schema::Device>,
+        of_node: &Kind<'a>,
     ) -> Result<(), Placed> {
         let spec = table.get_ref();
-        let device = at(
-            table,
-            self.builder.add_adapter(host, spec.name.as_deref(), spec.port.len().max(1)),
-        )?;
+        let kind =
+            self.kind_within(of_node, spec.profile.as_ref(), spec.limits, spec.hide.as_deref())?;
+        let device =
+            at(table, self.add_adapter(host, spec.name.as_deref(), spec.port.len().max(1), &kind))?;
         self.identify(device, spec.guid.as_ref(), spec.description.as_ref())?;
         if spec.port.is_empty() {
-            return self.set_up_port(PortId { device, number: 1 }, spec.port_keys());
-        }
-        if spec.port_keys() != PortKeys::default() {
+            self.set_up_port(PortId { device, number: 1 }, spec.port_keys(), &kind)?;
+        } else if spec.port_keys() != PortKeys::default() {
             return refuse(
                 table,
                 "this device lists its ports, so the keys of ports belong in those",
@@ -137,9 +155,9 @@ impl<'a> Loader<'a> {
             if let Some(guid) = &port.guid {
                 at(guid, self.builder.set_port_guid(id, Guid(*guid.get_ref())))?;
             }
-            self.set_up_port(id, port.port_keys())?;
+            self.set_up_port(id, port.port_keys(), &kind)?;
         }
-        Ok(())
+        self.finish_adapter(device, &kind)
     }
 
     fn identify(
@@ -156,7 +174,27 @@ impl<'a> Loader<'a> {
         })
     }
 
-    fn set_up_port(&mut self, port: PortId, keys: PortKeys<'a>) -> Result<(), Placed> {
+    fn set_up_port(
+        &mut self,
+        port: PortId,
+        keys: PortKeys<'a>,
+        kind: &Kind<'a>,
+    ) -> Result<(), Placed> {
+        let implied = keys
+            .network
+            .map(|_| schema::LinkLayer::Roce)
+            .or(keys.switch.map(|_| schema::LinkLayer::InfiniBand));
+        let profile = kind.profile.as_ref().map(|(profile, _)| profile);
+        let link = match keys.link_layer.or(implied).or(self.file.link_layer) {
+            Some(schema::LinkLayer::Roce) => LinkLayer::Roce,
+            Some(schema::LinkLayer::InfiniBand) => LinkLayer::InfiniBand,
+            None => profile.map(|profile| profile.link).unwrap_or_default(),
+        };
+        if let Some(profile) = profile {
+            let spec = self.builder.port(port);
+            spec.mtu = profile.mtu_on(link).filter(|_| self.file.mtu.is_none()).unwrap_or(spec.mtu);
+            spec.rate = profile.rate.filter(|_| self.file.rate.is_none()).unwrap_or(spec.rate);
+        }
         self.set_speed(port, keys.mtu, keys.rate)?;
         if let Some(extra) = keys.addresses.get(MAX_GIDS - 1) {
             return refuse(extra, format!("a port has at most {} addresses", MAX_GIDS - 1));
@@ -169,11 +207,7 @@ impl<'a> Loader<'a> {
         }
         self.uplinks.extend(keys.switch.map(|switch| (port, switch)));
         let moving_gids = keys.moving_gids.filter(|key| *key.get_ref());
-        let implied = keys
-            .network
-            .map(|_| schema::LinkLayer::Roce)
-            .or(keys.switch.map(|_| schema::LinkLayer::InfiniBand));
-        if keys.link_layer.or(implied).or(self.file.link_layer) != Some(schema::LinkLayer::Roce) {
+        if link == LinkLayer::InfiniBand {
             const CAUSE: &str = "only a RoCE port has a network, a list of GIDs or moving GIDs";
             return match (keys.network.or(keys.gids.first()), moving_gids) {
                 (Some(key), _) => refuse(key, CAUSE),
@@ -199,8 +233,10 @@ impl<'a> Loader<'a> {
             }
         };
         let gids = gid_table(keys.gids, &self.builder.port(port).addresses)?;
-        self.builder
-            .set_ethernet(port, Ethernet { network, gids, moving_gids: moving_gids.is_some() });
+        self.builder.set_ethernet(
+            port,
+            Ethernet { network, gids, moving_gids: moving_gids.is_some(), ..Ethernet::default() },
+        );
         Ok(())
     }
 
@@ -248,13 +284,6 @@ impl<'a> Loader<'a> {
             }
         }
         Ok(())
-    }
-
-    fn link_layer(&self) -> LinkLayer {
-        match self.file.link_layer {
-            Some(schema::LinkLayer::Roce) => LinkLayer::Roce,
-            _ => LinkLayer::InfiniBand,
-        }
     }
 }
 

@@ -3,8 +3,9 @@
 use std::net::Ipv6Addr;
 
 use serde::Deserialize;
-use softib_core::device::Limits;
 use toml::Spanned;
+
+use crate::topology::LimitChanges;
 
 pub type Text = Spanned<String>;
 
@@ -24,7 +25,9 @@ pub struct File {
     pub mtu: Option<Spanned<u32>>,
     pub rate: Option<Text>,
     #[serde(default)]
-    pub limits: Limits,
+    pub limits: LimitChanges,
+    pub profile: Option<Text>,
+    pub hide: Option<Vec<Text>>,
     #[serde(default)]
     pub subnet: Subnet,
     pub fat_tree: Option<Spanned<FatTree>>,
@@ -106,7 +109,9 @@ macro_rules! with_port_keys {
 with_port_keys! {
     pub struct Node {
         pub name: Text,
-        pub limits: Option<Limits>,
+        pub limits: Option<LimitChanges>,
+        pub profile: Option<Text>,
+        pub hide: Option<Vec<Text>>,
         #[serde(default)]
         pub device: Vec<Spanned<Device>>,
     }
@@ -115,7 +120,9 @@ with_port_keys! {
         pub name: Option<String>,
         pub guid: Option<Spanned<u64>>,
         pub description: Option<String>,
-        pub limits: Option<Limits>,
+        pub limits: Option<LimitChanges>,
+        pub profile: Option<Text>,
+        pub hide: Option<Vec<Text>>,
         #[serde(default)]
         pub port: Vec<Port>,
     }

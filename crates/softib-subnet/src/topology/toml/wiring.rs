@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use softib_core::device::PortId;
 use softib_core::spelling;
 
-use super::schema::Text;
+use super::schema::{PortKeys, Text};
 use super::{Loader, Placed, at, refuse};
 use crate::topology::PlaceName;
 use crate::topology::builder::{Cause, Named};
@@ -14,12 +14,12 @@ impl Loader<'_> {
     pub(super) fn wire(&mut self) -> Result<(), Placed> {
         let file = self.file;
         if let Some(tree) = &file.fat_tree {
+            let kind = self.kind.clone();
             for number in 1..=tree.get_ref().hosts {
-                let port = at(
-                    tree,
-                    self.builder.add_plain_host(Some(&format!("node{number}")), self.link_layer()),
-                )?;
-                self.builder.device(port.device).limits = file.limits;
+                let host = at(tree, self.builder.add_host(Some(&format!("node{number}"))))?;
+                let device = at(tree, self.add_adapter(host, None, 1, &kind))?;
+                self.set_up_port(PortId { device, number: 1 }, PortKeys::default(), &kind)?;
+                self.finish_adapter(device, &kind)?;
             }
         }
         self.add_links()?;

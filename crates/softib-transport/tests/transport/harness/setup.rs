@@ -55,6 +55,7 @@ pub fn device(host: u8, setup: &Setup) -> Device {
             gid(&format!("10.0.{number}.{host}")),
             Gid::ZERO,
         ],
+        has_roce_v1: false,
         pkeys: vec![PKey::DEFAULT, PKey(0x8001)],
         id: PortId { device: id, number },
         guid: Guid(lid(host, number).0.into()),
@@ -81,7 +82,10 @@ pub fn device(host: u8, setup: &Setup) -> Device {
         system_image_guid: Guid(host.into()),
         vendor_id: 0,
         part_id: 0,
+        model: Default::default(),
         limits: setup.limits,
+        index: 0,
+        removed: false,
         ports: vec![port(1), port(2)],
     }
 }
