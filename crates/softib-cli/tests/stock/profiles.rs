@@ -68,7 +68,7 @@ fn what_ibv_devinfo_prints_of_a_profile_is_that_profile() {
     shell.run("mkdir site && mv saved site.toml site && softib run --topology site/site.toml -- ibv_devinfo");
     let brief =
         shell.run("softib run -- ibv_devinfo > brief; ! softib run --profile brief -- true");
-    brief.assert_contains("brief:1: \"softib0\" has no max_qp");
+    brief.assert_contains("brief:1: \"softib0\" has no max_").assert_contains("mind the -v");
 }
 
 #[test]
