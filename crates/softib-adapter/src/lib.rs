@@ -35,6 +35,7 @@ mod shared;
 mod sites;
 mod stalls;
 mod state;
+mod tap;
 mod usage;
 
 use std::os::fd::{AsFd, OwnedFd};

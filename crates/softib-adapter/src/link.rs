@@ -2,18 +2,20 @@
 
 use std::io;
 
+use softib_core::device::PortId;
 use softib_fabric::fabric::Resolution;
 use softib_ipc::network::Outbox;
 use softib_ipc::port_counters::{Direction, PortCounters, Traffic};
 use softib_ipc::ring::MAX_PAYLOAD;
 use softib_ipc::wake::{WakeState, barrier};
-use softib_transport::{AccessFault, Destination, PacketOutput, Payload, Placement, Room};
+use softib_transport::{AccessFault, Awaited, Destination, PacketOutput, Payload, Placement, Room};
 use softib_wire::Mtu;
 use softib_wire::packet::Headers;
 
 use crate::memory::Memory;
 use crate::path_cache::{Missing, PathCache};
 use crate::placement;
+use crate::tap::Tap;
 
 /// A program that sends more requests than this without waiting is streaming.
 const STREAM: u64 = 8;
@@ -24,7 +26,10 @@ const LONGEST_STREAMED: u32 = 2048;
 pub(crate) struct TxState {
     pub paths: PathCache,
     pub outbox: Option<Box<Outbox>>,
+    pub tap: Option<Box<Tap>>,
     pub counters: PortCounters,
+    /// Whether a queue pair has found its path paused since this was last cleared.
+    pub has_met_pause: bool,
     /// The rings with records that their receivers have not been told of.
     unannounced: Vec<Unannounced>,
     /// Ours, as peers were last told it.
@@ -52,7 +57,9 @@ impl TxState {
         Self {
             paths,
             outbox: None,
+            tap: None,
             counters,
+            has_met_pause: false,
             unannounced: Vec::new(),
             wake_state: WakeState::Asleep,
             owes_barrier: false,
@@ -140,6 +147,62 @@ impl TxState {
         Ok(())
     }
 
+    /// The same for a tapped path, which arrives at `port`.
+    #[inline(never)]
+    fn put_tapped(
+        &mut self,
+        (index, port): (u16, PortId),
+        to: &Destination<'_>,
+        (headers, run): (&Headers, Option<Mtu>),
+        (payload, memory): (Payload<'_>, &Memory),
+    ) -> Result<(), AccessFault> {
+        let (path, length) = (&mut self.paths.entries[usize::from(index)], payload.length());
+        let (Some(tap), Some(orders)) = (&mut self.tap, &path.orders) else { return Ok(()) };
+        if !tap.has_room(length != 0) {
+            return Ok(());
+        }
+        let sender = &mut self.paths.rings[path.ring];
+        sender.name_route(&mut path.route_number, port, to.route);
+        // The tap reads the ring and not the program's memory, which may have changed meanwhile.
+        // A lost packet fails to fill its record, and so is never published.
+        let outcome = sender.send(path.route_number, headers, run, length as usize, |into| {
+            memory.gather_for_peer(payload, into).map_err(Some)?;
+            tap.admits((index, orders), (headers, run), into.as_source()).then_some(()).ok_or(None)
+        });
+        if let Err(Some(fault)) = outcome {
+            return Err(fault);
+        }
+        let ring = path.ring;
+        if std::mem::take(&mut tap.is_filling) {
+            self.paths.wake_fabric();
+        }
+        let packets = run.map_or(1, |mtu| mtu.packets(length)).into();
+        self.counters.add(index, Direction::Out, Traffic { packets, bytes: length.into() });
+        self.sent += 1;
+        self.note_unannounced(ring, !headers.bth.opcode.is_response());
+        Ok(())
+    }
+
+    /// What a path can take whose ring has room, and that is not direct.
+    #[inline(never)]
+    fn room_of_indirect(&mut self, index: u16, mtu: Mtu) -> Room {
+        let path = &self.paths.entries[usize::from(index)];
+        match (path.resolution, &path.orders, &mut self.tap) {
+            (_, Some(orders), Some(tap)) => tap.room(orders, mtu),
+            (Resolution::Paced { .. }, ..) if self.counters.is_paused(index) => {
+                self.has_met_pause = true;
+                Room::Full
+            }
+            (Resolution::Paced { .. }, ..) => Room::Paced,
+            _ => Room::Packet,
+        }
+    }
+
+    /// Whether answers may be waiting for the fabric to empty the tap.
+    pub fn is_tap_full(&mut self) -> bool {
+        self.tap.as_mut().is_some_and(|tap| !tap.has_room(true))
+    }
+
     #[inline(never)]
     fn note_unannounced(&mut self, ring: usize, is_request: bool) {
         match self.unannounced.iter_mut().find(|entry| entry.ring == ring) {
@@ -169,7 +232,7 @@ impl PacketOutput for ShmLink<'_> {
             (false, _) if !to.is_reliable && rings[path.ring].is_abandoned() => Room::Packet,
             (false, _) => Room::Full,
             (true, Resolution::Direct { .. }) => Room::Run(MAX_PAYLOAD as u32),
-            (true, _) => Room::Packet,
+            (true, _) => self.tx.room_of_indirect(index, to.mtu),
         }
     }
 
@@ -184,7 +247,9 @@ impl PacketOutput for ShmLink<'_> {
             Err(Missing::Failed) => return true,
         };
         let PathCache { entries, rings, .. } = &mut self.tx.paths;
-        rings[entries[usize::from(index)].ring].producer.has_room_for_head()
+        let path = &entries[usize::from(index)];
+        let tap = self.tx.tap.as_mut().filter(|_| path.orders.is_some());
+        rings[path.ring].producer.has_room_for_head() && tap.is_none_or(|tap| tap.has_room(false))
     }
 
     #[inline]
@@ -208,6 +273,9 @@ impl PacketOutput for ShmLink<'_> {
         }
         if !(if length == 0 { ring.has_room_for_head() } else { ring.has_room() }) {
             return Ok(());
+        }
+        if let Resolution::Tapped { port, .. } = path.resolution {
+            return self.tx.put_tapped((index, port), to, (headers, run), (payload, self.memory));
         }
         self.tx.has_relayed_unreliably |=
             !to.is_reliable && matches!(path.resolution, Resolution::Relay { .. });
@@ -241,15 +309,26 @@ impl PacketOutput for ShmLink<'_> {
         let Ok(index) = paths.find(to) else { return !paths.has_failed(to) };
         let path = &paths.entries[usize::from(index)];
         match path.resolution {
-            Resolution::Direct { .. } => paths.rings[path.ring].is_slow(mark),
-            Resolution::Relay { owner: Some(owner) } => {
+            Resolution::Direct { .. } | Resolution::Tapped { .. } => {
+                paths.rings[path.ring].is_slow(mark)
+            }
+            Resolution::Relay { owner: Some(owner) } | Resolution::Paced { owner: Some(owner) } => {
                 // The fabric keeps the note on this stall. Ours only says that there is one.
                 let is_slow = paths.is_relayed_owner_slow(owner, mark.is_none());
                 *mark = is_slow.then_some(0);
                 is_slow
             }
-            Resolution::Relay { owner: None } | Resolution::Network => false,
+            Resolution::Relay { owner: None }
+            | Resolution::Paced { owner: None }
+            | Resolution::Network => false,
         }
+    }
+
+    fn is_queued(&mut self, to: &mut Destination<'_>, awaited: Awaited) -> bool {
+        let paths = &mut self.tx.paths;
+        let Ok(index) = paths.find(to) else { return false };
+        matches!(paths.entries[usize::from(index)].resolution, Resolution::Paced { .. })
+            && paths.is_queued(to, awaited)
     }
 
     #[inline]
@@ -258,8 +337,13 @@ impl PacketOutput for ShmLink<'_> {
             return false;
         }
         let Ok(index) = self.tx.paths.find(to) else { return true };
-        // A capture or a fault rule sends the network's packets through the fabric.
+        // A capture, a fault rule or a slow link sends the network's packets through the fabric.
         let resolution = self.tx.paths.entries[usize::from(index)].resolution;
-        matches!(resolution, Resolution::Network | Resolution::Relay { owner: None })
+        matches!(
+            resolution,
+            Resolution::Network
+                | Resolution::Relay { owner: None }
+                | Resolution::Paced { owner: None }
+        )
     }
 }

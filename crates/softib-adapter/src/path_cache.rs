@@ -4,10 +4,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use softib_core::device::PortId;
 use softib_core::id::ClientId;
 use softib_core::route::Route;
-use softib_fabric::fabric::{QPNS_PER_BLOCK, Resolution};
+use softib_fabric::fabric::{QPNS_PER_BLOCK, Resolution, TapOrders};
 use softib_ipc::packet_ring::{RouteNumber, TxRing};
 use softib_ipc::protocol::{Answer, Call, Peer};
-use softib_transport::Destination;
+use softib_transport::{Awaited, Destination};
 use softib_wire::{Mtu, Qpn};
 
 use crate::caller::FabricConnection;
@@ -19,6 +19,7 @@ pub(crate) struct CachedPath {
     /// An index into [`PathCache::rings`].
     pub ring: usize,
     pub route_number: RouteNumber,
+    pub orders: Option<Box<TapOrders>>,
 }
 
 type Key = (PortId, Route, u32, Mtu);
@@ -162,18 +163,19 @@ impl PathCache {
         self.rings.iter().position(|ring| ring.peer == peer)
     }
 
-    /// Closes a question with a resolution and the index of its ring, or else as failed.
+    /// Closes a question with a resolution, its orders and the index of its ring, or else as failed.
     pub fn answer(
         &mut self,
         Question { key, hint, .. }: Question,
-        path: Option<(Resolution, usize)>,
+        path: Option<(Resolution, Option<TapOrders>, usize)>,
     ) {
         self.pending.remove(&key);
-        if let Some((resolution, ring)) = path {
+        if let Some((resolution, orders, ring)) = path {
             self.entries.push(CachedPath {
                 resolution,
                 ring,
                 route_number: RouteNumber::default(),
+                orders: orders.map(Box::new),
             });
             self.known.insert(key, hint as u16);
             self.failed.remove(&key);
@@ -187,6 +189,19 @@ impl PathCache {
     pub fn is_relayed_owner_slow(&self, owner: ClientId, is_new_stall: bool) -> bool {
         let answer = self.caller.call(&Call::IsSlow { owner, is_new_stall }, Vec::new());
         matches!(answer, Ok((Answer::Slow(true), _)))
+    }
+
+    /// Whether a slow link holds a request to this destination, or its answer.
+    pub fn is_queued(&self, to: &Destination<'_>, awaited: Awaited) -> bool {
+        let call = Call::IsQueued { from: to.port, route: *to.route, responder: to.qpn, awaited };
+        matches!(self.caller.call(&call, Vec::new()), Ok((Answer::Slow(true), _)))
+    }
+
+    pub fn wake_fabric(&self) {
+        let mut rings = self.unused_relay.iter().chain(&self.rings);
+        if let Some(ring) = rings.find(|ring| ring.peer == Peer::Fabric) {
+            ring.doorbell.ring();
+        }
     }
 
     pub fn ring_of(&mut self, peer: Peer) -> Option<&mut TxRing> {

@@ -3,16 +3,18 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_fabric::fabric::Resolution;
+use softib_fabric::fabric::{Resolution, TapOrders};
 use softib_ipc::connection::unexpected;
 use softib_ipc::doorbell::PeerDoorbell;
 use softib_ipc::packet_ring::TxRing;
 use softib_ipc::protocol::{Answer, Call, Peer, exactly};
 use softib_ipc::ring::Producer;
+use softib_ipc::tap::TapWriter;
 use softib_os::thread::uncancellable;
 
 use crate::path_cache::Question;
 use crate::shared::Shared;
+use crate::tap::Tap;
 
 /// Makes every pending path, and sends what waits for it. The caller holds no lock.
 #[cold]
@@ -30,10 +32,10 @@ pub(crate) fn resolve_paths(shared: &Shared) {
         match outcome {
             // The new ring may lead to a peer whose death we have been told of meanwhile.
             _ if paths.is_void(question) => uncancellable(|| drop(outcome)),
-            Ok((resolution, peer, new_ring)) => {
+            Ok(Found { resolution, orders, peer, new_ring }) => {
                 paths.rings.extend(new_ring);
                 let ring = paths.ring_to(peer);
-                paths.answer(question, ring.map(|ring| (resolution, ring)));
+                paths.answer(question, ring.map(|ring| (resolution, orders, ring)));
             }
             Err(error) => {
                 paths.answer(question, None);
@@ -44,24 +46,43 @@ pub(crate) fn resolve_paths(shared: &Shared) {
     }
 }
 
-/// Returns the path, the peer whose ring it takes, and that ring if it is new.
-fn ask(shared: &Shared, question: Question) -> io::Result<(Resolution, Peer, Option<TxRing>)> {
-    let resolution = match shared.lock_free.caller.call(&question.to_call(), Vec::new())?.0 {
-        Answer::Resolved(resolution) => resolution,
-        other => return Err(unexpected(&other)),
-    };
-    let Resolution::Direct { client, .. } = resolution else {
-        return Ok((resolution, Peer::Fabric, None));
+/// The fabric's answer, with the peer whose ring the path takes, and that ring if it is new.
+struct Found {
+    resolution: Resolution,
+    orders: Option<TapOrders>,
+    peer: Peer,
+    new_ring: Option<TxRing>,
+}
+
+fn ask(shared: &Shared, question: Question) -> io::Result<Found> {
+    let (resolution, orders) =
+        match shared.lock_free.caller.call(&question.to_call(), Vec::new())?.0 {
+            Answer::Resolved(resolution, orders) => (resolution, orders),
+            other => return Err(unexpected(&other)),
+        };
+    let relayed =
+        |resolution| Found { resolution, orders: None, peer: Peer::Fabric, new_ring: None };
+    let (Resolution::Direct { client, .. } | Resolution::Tapped { client, .. }) = resolution else {
+        return Ok(relayed(resolution));
     };
     let peer = Peer::Adapter(client);
-    if shared.lock().tx.paths.ring_to(peer).is_some() {
-        return Ok((resolution, peer, None));
-    }
-    Ok(match connect(shared, peer) {
-        Ok(ring) => (resolution, peer, Some(ring)),
+    let has_ring = shared.lock().tx.paths.ring_to(peer).is_some();
+    let tapped = orders.as_ref().map_or(Ok(()), |orders| open_tap(shared, orders));
+    Ok(match tapped.and_then(|()| (!has_ring).then(|| connect(shared, peer)).transpose()) {
+        Ok(new_ring) => Found { resolution, orders, peer, new_ring },
         // The peer has just died, or descriptors ran out. The fabric delivers if anyone can, and else says why.
-        Err(_) => (Resolution::Relay { owner: Some(client) }, Peer::Fabric, None),
+        Err(_) => relayed(Resolution::Relay { owner: Some(client) }),
     })
+}
+
+fn open_tap(shared: &Shared, orders: &TapOrders) -> io::Result<()> {
+    if shared.lock().tx.tap.is_none() {
+        let (writer, file) = TapWriter::create()?;
+        shared.lock_free.caller.call(&Call::OpenTap, vec![file])?;
+        let tap = Box::new(Tap::new(writer, orders, shared.lock_free.clock));
+        shared.lock().tx.tap = Some(tap);
+    }
+    Ok(())
 }
 
 fn connect(shared: &Shared, peer: Peer) -> io::Result<TxRing> {

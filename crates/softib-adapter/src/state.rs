@@ -224,6 +224,10 @@ impl AdapterState {
             }
         }
         self.owes_answers |= taken != 0;
+        if self.tx.has_met_pause && taken != 0 {
+            self.tx.has_met_pause = false;
+            self.engine.unblock_all();
+        }
         if let Self { listening: Some(listening), engine, memory, tx, lock_free, .. } = self {
             let words = lock_free.doorbell.takeover_words();
             words.enter(Position { source: Peer::NETWORK_SOURCE, count: 0 }, Phase::Unfenced);
@@ -372,13 +376,14 @@ impl AdapterState {
     #[inline]
     fn publish_answered(&mut self) {
         self.owes_answers = self.engine.has_transmit();
+        let owes_all = self.owes_answers && (self.tx.paths.has_pending() || self.tx.is_tap_full());
         for receiver in &mut self.rx_rings {
             receiver.offer_room();
-            // What is left to send waits for a path, or for a full ring. Only that ring's peer is still owed an answer.
+            // What is left to send may wait for a full ring. Only that ring's peer is then still owed an answer.
             let is_full =
                 |sender: &mut TxRing| sender.peer == receiver.peer && !sender.producer.has_room();
             let paths = &mut self.tx.paths;
-            if !self.owes_answers || !paths.has_pending() && !paths.rings.iter_mut().any(is_full) {
+            if !self.owes_answers || !owes_all && !paths.rings.iter_mut().any(is_full) {
                 receiver.consumer.publish_answered();
             }
         }

@@ -57,13 +57,13 @@ impl ReportArgs {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Telling {
     Nothing,
-    /// Hangs, and findings that are at least this grave.
+    /// Urgent findings, such as hangs, and those that are at least this grave.
     From(Severity),
 }
 
 impl Telling {
     fn covers(self, finding: &Finding) -> bool {
-        matches!(self, Self::From(least) if finding.severity >= least || finding.is_hang)
+        matches!(self, Self::From(least) if finding.severity >= least || finding.is_urgent)
     }
 }
 

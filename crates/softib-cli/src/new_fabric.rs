@@ -121,6 +121,7 @@ impl FabricArgs {
             schedule: self.schedule.schedule.clone(),
             time_scale: self.time_scale.unwrap_or(1),
             capture: self.capture.path().is_some(),
+            snap_length: self.capture.snap_length,
         };
         let endpoint = self.udp.as_deref().map(Endpoint::find).transpose()?;
         let mut topology =

@@ -10,7 +10,7 @@ use softib_core::route::Frame;
 use softib_core::severity::Severity;
 use softib_core::time::Instant;
 use softib_fabric::event::Record;
-use softib_fabric::fabric::Fabric;
+use softib_fabric::fabric::{Excerpt, Fabric};
 use softib_server::Observer;
 
 use crate::choices::ChoiceLog;
@@ -95,6 +95,10 @@ impl Observer for Observers {
 
     fn packet(&mut self, _: &Fabric, time: Instant, _: PortId, frame: &Frame, corrupt: bool) {
         self.recorder.packet(time, frame, corrupt);
+    }
+
+    fn excerpt(&mut self, time: Instant, excerpt: &Excerpt, corrupt: bool) {
+        self.recorder.excerpt(time, excerpt, corrupt);
     }
 
     fn attached(&mut self, pid: Pid, label: &str) {

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use softib_core::route::Frame;
 use softib_core::time::Instant;
 use softib_fabric::event::Record;
+use softib_fabric::fabric::Excerpt;
 use softib_trace::capture::Writer;
 use softib_trace::text::printable;
 
@@ -22,7 +23,7 @@ pub struct CaptureArgs {
     capture: Option<PathBuf>,
     /// Record only this many bytes of each packet
     #[arg(long, value_name = "BYTES", requires = "capture", value_parser = clap::value_parser!(u32).range(1..))]
-    snap_length: Option<u32>,
+    pub snap_length: Option<u32>,
 }
 
 impl CaptureArgs {
@@ -62,6 +63,10 @@ pub enum Recorder {
 impl Recorder {
     pub fn packet(&mut self, time: Instant, frame: &Frame, corrupt: bool) {
         self.write(|writer| writer.frame(time, frame, corrupt));
+    }
+
+    pub fn excerpt(&mut self, time: Instant, excerpt: &Excerpt, corrupt: bool) {
+        self.write(|writer| writer.excerpt(time, excerpt, corrupt));
     }
 
     pub fn event(&mut self, record: &Record) {

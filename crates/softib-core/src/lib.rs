@@ -17,4 +17,5 @@ pub mod site;
 pub mod spelling;
 pub mod text;
 pub mod time;
+pub mod timing;
 pub mod verb;

@@ -8,6 +8,7 @@ pub mod driver;
 pub mod event;
 pub mod fabric;
 pub mod fault;
+pub mod link;
 pub mod network;
 pub mod program;
 pub mod sim;

@@ -29,6 +29,7 @@ pub mod stall;
 pub mod sys;
 pub mod sysfs;
 pub mod takeover;
+pub mod tap;
 pub mod usage;
 pub mod wake;
 

@@ -1,4 +1,4 @@
-//! An adapter's counts of the traffic that the fabric never sees.
+//! An adapter's counts of the traffic that the fabric never sees, and the flags by which the fabric pauses its paths.
 //!
 //! They are in shared memory, so the fabric reads them when asked, even after the adapter was killed.
 
@@ -18,11 +18,12 @@ const HW_COUNTERS: usize = FROM_NETWORK + TRAFFIC;
 /// A word that names a port, or zero, and then that port's hardware counters.
 const HW_SLOT: usize = 8 + size_of::<HwCounters>();
 const HW_SLOTS: usize = 1024;
+const PAUSES_AT: usize = HW_COUNTERS + HW_SLOTS * HW_SLOT;
 
 /// Running totals for each of an adapter's cached paths, and for what it takes from a real network.
 /// Only the pages in use take memory.
 #[derive(Debug)]
-pub struct PortCounters(SharedMemory<{ HW_COUNTERS + HW_SLOTS * HW_SLOT }>);
+pub struct PortCounters(SharedMemory<{ PAUSES_AT + (8 << u16::BITS) }>);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Traffic {
@@ -119,6 +120,15 @@ impl PortCounters {
         let total = self.total_at(at);
         self.0.word(at).store(total.packets.wrapping_add(traffic.packets), Relaxed);
         self.0.word(at + 8).store(total.bytes.wrapping_add(traffic.bytes), Relaxed);
+    }
+
+    /// After lifting a pause, the fabric must ring the adapter's doorbell.
+    pub fn set_paused(&self, path: u16, is_paused: bool) {
+        self.0.word(PAUSES_AT + 8 * usize::from(path)).store(is_paused.into(), Relaxed);
+    }
+
+    pub fn is_paused(&self, path: u16) -> bool {
+        self.0.word(PAUSES_AT + 8 * usize::from(path)).load(Relaxed) != 0
     }
 
     #[inline]

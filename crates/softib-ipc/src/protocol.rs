@@ -15,8 +15,8 @@ use softib_core::errno::Errno;
 use softib_core::id::{ClientId, FileId};
 use softib_core::route::{Frame, Route};
 use softib_fabric::event::Record;
-use softib_fabric::fabric::{self, FileKind, Reply, Request, Resolution};
-use softib_transport::{Journal, Position};
+use softib_fabric::fabric::{self, FileKind, Reply, Request, Resolution, TapOrders};
+use softib_transport::{Awaited, Journal, Position};
 use softib_wire::{Mtu, Qpn};
 
 use crate::channel::{Channel, Message};
@@ -64,6 +64,8 @@ pub enum Call {
     Connect(Peer),
     /// Carries a ring to the fabric and one from it, and is answered like [`Call::Connect`].
     OpenRelay,
+    /// Carries the caller's tap.
+    OpenTap,
     /// A packet, or a run of them, from the caller's ring that this adapter has declined.
     Forward {
         to: ClientId,
@@ -77,6 +79,13 @@ pub enum Call {
     IsSlow {
         owner: ClientId,
         is_new_stall: bool,
+    },
+    /// Asks whether a request to `responder`, or its answer, is waiting for a slow link.
+    IsQueued {
+        from: PortId,
+        route: Route,
+        responder: Qpn,
+        awaited: Awaited,
     },
     /// The caller's ring to this adapter has stalled.
     Stalled(ClientId),
@@ -158,7 +167,7 @@ pub enum Answer {
     Reply(Reply),
     /// Carries the file.
     Opened(FileId),
-    Resolved(Resolution),
+    Resolved(Resolution, Option<TapOrders>),
     /// Carries the node's counts, and the caller's share of them.
     Usage,
     /// Carries the peer's doorbell.

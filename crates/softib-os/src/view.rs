@@ -80,7 +80,13 @@ impl Source<'_> {
     }
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    /// The same bytes, to read back what was copied here.
+    #[inline]
+    pub fn as_source(self) -> Source<'a> {
+        Source { start: self.start, length: self.length, memory: PhantomData }
+    }
+
     /// Copies as many bytes as both views hold.
     #[inline(always)]
     pub fn copy_from(self, source: Source<'_>) {

@@ -11,6 +11,7 @@ use softib_core::id::ClientId;
 use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
 use softib_fabric::fabric::{Fabric, Resolution};
+use softib_fabric::link::FlowId;
 use softib_ipc::channel::{Channel, Wait};
 use softib_ipc::doorbell::{Doorbell, PeerDoorbell};
 use softib_ipc::hw_counters::HwCounters;
@@ -111,10 +112,27 @@ impl Attached {
         (entry.from, entry.route) = (from, route);
         self.has_resolved = true;
         let resolution = fabric.resolve(from, &route, qpn, mtu);
-        if let Resolution::Direct { port, .. } = resolution {
-            entry.to = port;
+        match resolution {
+            Resolution::Direct { port, .. } | Resolution::Tapped { port, .. } => entry.to = port,
+            Resolution::Paced { .. } => {
+                let is_paused = fabric.is_paused(self.client, FlowId::new(from, &route));
+                self.counters.set_paused(path, is_paused);
+            }
+            Resolution::Relay { .. } | Resolution::Network => {}
         }
         resolution
+    }
+
+    /// Pauses the paths that belong to this flow, or lets them go on.
+    pub fn pause(&self, flow: FlowId, is_paused: bool) {
+        for (path, entry) in self.paths.iter().enumerate() {
+            if FlowId::new(entry.from, &entry.route) == flow {
+                self.counters.set_paused(path as u16, is_paused);
+            }
+        }
+        if !is_paused {
+            self.doorbell.ring();
+        }
     }
 
     fn count_traffic(&mut self, fabric: &mut Fabric) {

@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use softib_cm::rdma_cm;
 use softib_core::errno::Errno;
 use softib_core::id::ClientId;
-use softib_fabric::fabric::{FileKind, Reply, Request};
+use softib_fabric::fabric::{FileKind, Reply, Request, Resolution};
 use softib_ipc::channel::{Message, Wait};
 use softib_ipc::control_ring::ControlRing;
 use softib_ipc::directory::Mark;
-use softib_ipc::protocol::{self, Answer, Call, GREETING, exactly, invalid};
+use softib_ipc::protocol::{self, Answer, Call, GREETING, Peer, exactly, invalid};
 
 use crate::gateway::Gateway;
 use crate::poller::Token;
@@ -52,6 +52,8 @@ impl<O: Observer> Server<O> {
     pub(crate) fn end_session(&mut self, id: u32) {
         let Some(session) = self.sessions.remove(id, &self.poller) else { return };
         let Role::Adapter(client) = session.role else { return };
+        self.read_taps();
+        self.taps.remove(client);
         self.relay_from(client);
         self.steer(|network| network.reclaim_socket(client));
         self.usage.remove_client(client);
@@ -95,6 +97,7 @@ impl<O: Observer> Server<O> {
         let call: Call = protocol::decode(&message)?;
         let wants_answer = call.wants_answer();
         // What it sent before it called, such as the acknowledgement before a disconnect, goes first.
+        self.read_taps();
         self.relay_from(client);
         if let Call::Request(Request::RdmaCm(file, rdma_cm::Request::Destroy(_))) = call {
             self.files.unmask_events(file);
@@ -144,14 +147,20 @@ impl<O: Observer> Server<O> {
             }
             Call::Resolve { path, from, route, qpn, mtu } => {
                 let adapter = self.adapters.get_mut(client).ok_or(Errno::ENODEV)?;
-                plain(Answer::Resolved(adapter.resolve(
-                    path,
-                    from,
-                    route,
-                    qpn,
-                    mtu,
-                    &mut self.fabric,
-                )))
+                let resolution = adapter.resolve(path, from, route, qpn, mtu, &mut self.fabric);
+                let is_tapped = matches!(resolution, Resolution::Tapped { .. });
+                let orders =
+                    is_tapped.then(|| self.fabric.tap_orders(client, from, &route)).flatten();
+                if let Some(orders) = &orders {
+                    self.taps.define(client, path, (from, route, orders.clone()));
+                }
+                plain(Answer::Resolved(resolution, orders))
+            }
+            Call::OpenTap => {
+                let [ring] = exactly(descriptors)?;
+                let doorbell = self.adapters.open_doorbell(Peer::Adapter(client))?;
+                self.taps.open(client, ring, doorbell)?;
+                plain(Answer::Reply(Reply::Done))
             }
             Call::Connect(peer) => {
                 let [ring] = exactly(descriptors)?;
@@ -173,6 +182,9 @@ impl<O: Observer> Server<O> {
             }
             Call::IsSlow { owner, is_new_stall } => {
                 plain(Answer::Slow(self.is_slow(client, owner, is_new_stall)))
+            }
+            Call::IsQueued { from, route, responder, awaited } => {
+                plain(Answer::Slow(self.fabric.is_queued(from, &route, responder, awaited)))
             }
             Call::Stalled(peer) => {
                 self.handle_stall(client, peer);

@@ -24,6 +24,7 @@ mod stand_in_memory;
 mod stopped;
 mod sysfs;
 mod takeovers;
+mod taps;
 mod usage;
 
 use std::io;
@@ -51,6 +52,7 @@ pub use self::observer::Observer;
 use self::poller::{Poller, Token};
 use self::sessions::Sessions;
 use self::takeovers::Takeovers;
+use self::taps::Taps;
 
 /// Why [`Server::serve`] returned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,6 +81,7 @@ pub struct Server<O> {
     adapters: Adapters,
     usage: usage::Nodes,
     takeovers: Takeovers,
+    taps: Taps,
     files: Files,
     /// Made when a named node first uses TCP or UDP.
     gateway: Option<Gateway>,
@@ -91,10 +94,11 @@ pub struct Server<O> {
 impl<O: Observer> Server<O> {
     pub fn new(
         directory: Directory,
-        fabric: Fabric,
+        mut fabric: Fabric,
         clock: Clock,
         observer: O,
     ) -> io::Result<Self> {
+        fabric.set_real_time();
         let subnet = fabric.subnet();
         let nodes = (0..).take(subnet.node_count()).map(|index| subnet.node(NodeId(index)));
         identity::write_hosts(&directory.node_roots(), nodes)?;
@@ -114,6 +118,7 @@ impl<O: Observer> Server<O> {
             busy_poll: BusyPoll::default(),
             usage: usage::Nodes::default(),
             takeovers: Takeovers::default(),
+            taps: Taps::default(),
             files: Files::default(),
             gateway: None,
             listen_grace: ListenGrace::default(),
@@ -170,6 +175,8 @@ impl<O: Observer> Server<O> {
     pub fn catch_up(&mut self) -> io::Result<()> {
         const MOST_TURNS: usize = 10_000;
         for _ in 0..MOST_TURNS {
+            self.read_taps();
+            self.dispatch_outputs();
             let relayed = self.relay();
             let ready = self.poll_ready()?;
             if ready.is_empty() && !relayed {
@@ -184,6 +191,7 @@ impl<O: Observer> Server<O> {
     }
 
     fn turn(&mut self, end: Option<std::time::Instant>) -> io::Result<Option<Stop>> {
+        self.read_taps();
         let now = self.clock.now();
         if self.fabric.poll_timeout().is_some_and(|deadline| deadline <= now) {
             self.adapters.count_direct_traffic(&mut self.fabric);
@@ -224,8 +232,8 @@ impl<O: Observer> Server<O> {
         } else {
             let timer = self.fabric.poll_timeout().map(|deadline| self.clock.until(deadline));
             let (stall, stand_ins) = (self.adapters.next_stall(), self.takeovers.next_turn());
-            let timeouts =
-                [limit, timer, stall, stand_ins, busy_poll, self.listen_grace.next_check()];
+            let (taps, grace) = (self.taps.next_read(&self.clock), self.listen_grace.next_check());
+            let timeouts = [limit, timer, stall, stand_ins, busy_poll, taps, grace];
             let ready = self.poller.wait(timeouts.into_iter().flatten().min());
             // What was left in a control ring meanwhile is in no hurry, but is older than the call that woke us.
             ready.map(|ready| in_order(ready, self.busy_poll.used_control_rings(&self.sessions)))
@@ -238,6 +246,7 @@ impl<O: Observer> Server<O> {
         match token {
             Token::File(file) => {
                 // A program's last packets must arrive before the hang-up that closing its file sends.
+                self.read_taps();
                 for client in self.adapters.clients() {
                     self.relay_from(client);
                 }

@@ -5,7 +5,7 @@ use softib_core::device::PortId;
 use softib_core::route::Frame;
 use softib_core::time::Instant;
 use softib_fabric::event::Record;
-use softib_fabric::fabric::Fabric;
+use softib_fabric::fabric::{Excerpt, Fabric};
 
 /// Hears what happens on a fabric.
 pub trait Observer {
@@ -21,6 +21,9 @@ pub trait Observer {
         _corrupt: bool,
     ) {
     }
+
+    /// The same, for packets that went straight from one program to another.
+    fn excerpt(&mut self, _time: Instant, _excerpt: &Excerpt, _corrupt: bool) {}
 
     /// A process has begun to use the fabric.
     fn attached(&mut self, _pid: Pid, _label: &str) {}

@@ -54,6 +54,14 @@ impl<O: Observer> Server<O> {
             Output::Captured { time, port, frame, corrupt } => {
                 self.observer.packet(&self.fabric, time, port, &frame, corrupt)
             }
+            Output::CapturedExcerpt { time, excerpt, corrupt } => {
+                self.observer.excerpt(time, &excerpt, corrupt);
+            }
+            Output::Pause { client, flow, is_paused } => {
+                if let Some(adapter) = self.adapters.get(client) {
+                    adapter.pause(flow, is_paused);
+                }
+            }
             Output::Notice { client, notice } => {
                 self.adapters.post(client, &Notice::Engine(notice), Vec::new(), &self.poller);
             }
@@ -99,6 +107,14 @@ impl<O: Observer> Server<O> {
         }
     }
 
+    /// See [`Taps::read`](crate::taps::Taps::read).
+    pub(crate) fn read_taps(&mut self) {
+        self.taps.read(&self.clock, &mut self.fabric);
+        if let Some(error) = self.taps.failure.take() {
+            self.report_trouble("record a program's packets", &error);
+        }
+    }
+
     /// Relays a batch from every adapter, and says whether anything moved.
     pub(crate) fn relay(&mut self) -> bool {
         let (mut moved, senders) = self.adapters.flush_relays();
@@ -126,8 +142,12 @@ impl<O: Observer> Server<O> {
         let Some(adapter) = adapter.filter(|adapter| adapter.relay.has_incoming()) else {
             return false;
         };
-        if let Err(error) = adapter.relay.receive_batch(self.clock.now(), client, &mut self.fabric)
-        {
+        let now = self.clock.now();
+        let handle = |port, frame| {
+            self.taps.read(&self.clock, &mut self.fabric);
+            if self.fabric.is_attached(client) { self.fabric.handle_frame_of(now, Some(client), port, frame); }
+        };
+        if let Err(error) = adapter.relay.receive_batch(handle) {
             self.report_trouble("relay a program's packets", &error);
         }
         self.dispatch_packets_of(client);

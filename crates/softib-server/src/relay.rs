@@ -1,4 +1,5 @@
-//! Packets that pass through the fabric: multicast, those for nobody, and all of them under a capture or a fault rule.
+//! Packets that pass through the fabric: multicast, those for nobody, and those that meet a slow link or a rule
+//! that their sender cannot judge.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,8 +8,6 @@ use std::time::Instant;
 use softib_core::device::PortId;
 use softib_core::id::ClientId;
 use softib_core::route::Frame;
-use softib_core::time::Instant as FabricTime;
-use softib_fabric::fabric::Fabric;
 use softib_ipc::packet_ring::{RouteNumber, RxRing, TxRing};
 use softib_ipc::ring::{MAX_PAYLOAD, Producer, copying};
 use softib_ipc::stall::CHECK_EVERY;
@@ -113,25 +112,14 @@ impl Relay {
         self.receiver.as_ref().is_some_and(|receiver| !receiver.consumer.is_empty())
     }
 
-    /// Hands the fabric a batch of the adapter's packets. A ring that proves broken is dropped.
-    pub fn receive_batch(
-        &mut self,
-        now: FabricTime,
-        client: ClientId,
-        fabric: &mut Fabric,
-    ) -> io::Result<()> {
+    /// Hands on a batch of the adapter's packets. A ring that proves broken is dropped.
+    pub fn receive_batch(&mut self, mut handle: impl FnMut(PortId, Frame)) -> io::Result<()> {
         let Some(receiver) = &mut self.receiver else { return Ok(()) };
         let mut outcome = Ok(true);
         for _ in 0..BATCH {
             outcome = receiver.receive(|arrival, payload| {
                 let (route, headers) = (*arrival.route, *arrival.headers);
-                if fabric.is_attached(client) {
-                    fabric.handle_frame(
-                        now,
-                        arrival.port,
-                        Frame { route, headers, payload: payload.to_vec() },
-                    );
-                }
+                handle(arrival.port, Frame { route, headers, payload: payload.to_vec() });
             });
             if !matches!(outcome, Ok(true)) {
                 break;

@@ -164,7 +164,10 @@ impl Engine {
             None if qpn == Qpn::MULTICAST => self.handle_multicast(&arrival, memory, output),
             None => Err(Discard::NoQp),
         };
-        if let Err(discard) = handled {
+        // A CNP that comes after its queue pair has stopped is nobody's mistake.
+        if let Err(discard) = handled
+            && !arrival.headers.bth.opcode.is_cnp()
+        {
             self.resources.events.report(dropped(&arrival, qpn, discard));
         }
     }
@@ -212,6 +215,12 @@ impl Engine {
             }
         }
         self.stop_overrun_qps();
+    }
+
+    /// Gives every blocked queue pair a turn in the next [`transmit`](Self::transmit). Otherwise one that owes an
+    /// acknowledgement waits behind those that have data for the same destination.
+    pub fn unblock_all(&mut self) {
+        self.resources.ready.unblock_all();
     }
 
     fn retry_blocked(&mut self, output: &mut impl PacketOutput) {

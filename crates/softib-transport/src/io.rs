@@ -3,6 +3,7 @@
 //!
 //! Either can be wrapped, as smoltcp's `FaultInjector` wraps a device: to drop, record, pace or check what passes.
 
+use serde::{Deserialize, Serialize};
 use softib_core::device::PortId;
 use softib_core::route::Route;
 use softib_wire::packet::Headers;
@@ -77,6 +78,8 @@ pub enum Room {
     Full,
     /// One packet.
     Packet,
+    /// One packet, which asks for an acknowledgement, since a slow link may keep the next one waiting for long.
+    Paced,
     /// One packet, or a run of up to this many payload bytes.
     Run(u32),
 }
@@ -127,10 +130,23 @@ pub trait PacketOutput {
         false
     }
 
+    /// Asked before that. A packet that waits for a slow link would not yet have left an adapter, so it is not late.
+    fn is_queued(&mut self, _to: &mut Destination<'_>, _awaited: Awaited) -> bool {
+        false
+    }
+
     /// Whether this is a real network, where loss is routine and worth probing for.
     fn is_lossy(&mut self, _to: &mut Destination<'_>) -> bool {
         false
     }
+}
+
+/// The answer that a requester's ack timer has waited for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Awaited {
+    pub requester: Qpn,
+    /// Whether it may still be with the responder, which holds back data while its flow is paused.
+    pub may_be_paused: bool,
 }
 
 /// A request that an output may carry out on the spot, if it holds a lease for it.

@@ -71,6 +71,10 @@ impl Observer for Witness {
     fn packet(&mut self, _: &Fabric, time: Instant, _: PortId, frame: &Frame, corrupt: bool) {
         let _ = self.0.frame(time, frame, corrupt);
     }
+
+    fn excerpt(&mut self, time: Instant, excerpt: &softib_fabric::fabric::Excerpt, corrupt: bool) {
+        let _ = self.0.excerpt(time, excerpt, corrupt);
+    }
 }
 
 struct Program {

@@ -170,3 +170,45 @@ fn a_killed_run_leaves_its_packets_and_events() {
     frames.assert_contains("200\t").assert_contains("7174");
     assert_eq!(explain(&shell, "run.pcapng")["findings"][0]["kind"], "rejected");
 }
+
+/// Checks that the writes in a capture have no gap, and that no ACK comes before its packet. Returns their number.
+fn count_writes_in_order(shell: &Shell) -> u64 {
+    let listing = shell.run("softib decode --json run.pcapng").stdout;
+    let (mut writes, mut last_psn, mut last_time) = (0, None, 0.0);
+    for packet in listing.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        let (psn, time) = (packet["psn"].as_u64().unwrap(), packet["time"].as_f64().unwrap());
+        assert!(time >= std::mem::replace(&mut last_time, time), "{packet}");
+        let behind = last_psn.map(|last: u64| last.wrapping_sub(psn) & 0xff_ffff);
+        match packet["opcode"].as_u64().unwrap() {
+            0x11 => assert!(behind.is_some_and(|behind| behind < 1 << 23), "{packet}"),
+            _ => {
+                assert!(behind.is_none_or(|behind| behind == 0xff_ffff), "{packet}");
+                (writes, last_psn) = (writes + 1, Some(psn));
+            }
+        }
+    }
+    writes
+}
+
+#[test]
+fn a_stream_is_captured_whole_and_in_order_even_if_both_ends_are_killed() {
+    // A tap holds 2,048 records, or 1 MiB.
+    for (snap, size) in [("--snap-length 128", 600), ("", 20_000)] {
+        let mut shell = Shell::on_fabric(&format!("--nodes a,b --capture run.pcapng {snap}"));
+        let line = format!("exec ib_write_bw -F -m 512 -s {size} -D 100 -p $PORT");
+        let server = shell.serve(&line);
+        let client = shell.spawn(&format!(
+            "exec softib run --node b -- sh -c \"echo \\$\\$ >pid; {line} 127.0.1.1\""
+        ));
+        let sent =
+            || shell.status()["nodes"][1]["ports"][0]["counters"]["sent_packets"].as_u64().unwrap();
+        client.wait_until("the taps have gone round", || sent() > 6000);
+        shell.run("kill -KILL $(cat pid)");
+        client.wait();
+        server.kill();
+        let sent = sent();
+        shell.stop_fabric();
+        // The last run may have been recorded and not yet counted.
+        assert!((sent..=sent + 40).contains(&count_writes_in_order(&shell)));
+    }
+}

@@ -43,6 +43,37 @@ fn rping_survives_loss_duplication_and_corruption() {
 }
 
 #[test]
+fn rules_that_senders_judge_hit_their_share_of_a_stream_and_each_hit_is_told() {
+    let rules =
+        "--fault 'drop data rate=1%' --fault 'corrupt write rate=2%' --fault 'drop data node=c'";
+    let mut shell = Shell::on_fabric(&format!(
+        "--nodes a,b,c --time-scale 20 --capture run.pcapng --report report.jsonl {rules}"
+    ));
+    let options = "-p $PORT -C 40 -S 60000 -V";
+    shell.pair(
+        &format!("rping -s {options}"),
+        &format!("softib run --node b -- rping -c -a 127.0.1.1 {options}"),
+    );
+    shell.stop_fabric();
+    let (report, listing) = (report(&shell), shell.run("softib decode --json run.pcapng").stdout);
+    let (dropped, corrupted) = (count(&report, "fault_drop"), count(&report, "fault_corrupt"));
+    assert_eq!(listing.matches(r#""icrc":"bad""#).count() as u64, corrupted);
+    assert_eq!(listing.matches("was lost to the rule `drop data rate=1%`").count() as u64, dropped);
+    let packets = listing.lines().count() as u64;
+    assert!(
+        corrupted > 0 && (packets / 400..packets / 40).contains(&dropped),
+        "{dropped} of {packets}"
+    );
+}
+
+#[test]
+fn a_long_stream_survives_light_loss() {
+    let shell = Shell::on_fabric("--time-scale 20 --fault 'drop data rate=1%'");
+    shell.mirrored("ib_write_bw -F -N -m 256 -s 4096 -n 1000 -p $PORT");
+    assert!(shell.status()["failures"]["fault_drop"].as_u64().unwrap() > 100);
+}
+
+#[test]
 fn an_mpi_job_survives_loss_duplication_and_corruption() {
     let shell = Shell::on_fabric(&format!("--time-scale 50 {BAD_NETWORK}"));
     shell.compile("collectives.c", "mpicc");

@@ -39,6 +39,7 @@ mod rdma_cm;
 mod recipes;
 mod rust_api;
 mod schedules;
+mod slow_links;
 mod stopped;
 mod strictness;
 mod subnet;

@@ -1,8 +1,10 @@
-//! Packets that found nobody to take them, or no room to wait, and the end of the fabric itself.
+//! Packets that found nobody to take them, or no room to wait, links that are too fast for the machine, and the end
+//! of the fabric itself.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use softib_core::timing::Bandwidth;
 use softib_wire::packet::Opcode;
 use softib_wire::{Gid, Qpn, mad};
 
@@ -29,6 +31,16 @@ pub enum Event {
     TooManyDelayed {
         packet: Packet,
     },
+    LinkQueueFull {
+        port: String,
+        packet: Packet,
+    },
+    /// While there was data for it, the link of `port` was in use for only this much of the time.
+    MachineTooSlow {
+        port: String,
+        bandwidth: Bandwidth,
+        percent: u8,
+    },
     /// A queue pair was put on a port whose link is down. `active` is one of the node's that is not.
     PortDown {
         qpn: Qpn,
@@ -45,6 +57,8 @@ impl Event {
             Self::NotManagement { .. } => "not_a_mad",
             Self::NotOurAddress { .. } => "not_our_address",
             Self::TooManyDelayed { .. } => "too_many_delayed",
+            Self::LinkQueueFull { .. } => "link_queue_full",
+            Self::MachineTooSlow { .. } => "machine_too_slow",
             Self::PortDown { .. } => "port_down",
             Self::Ended => "fabric_ended",
         }
@@ -59,6 +73,9 @@ impl Event {
                 format!("choose a port that ibv_query_port reports as ACTIVE, such as {active}")
             }
             Self::PortDown { .. } => "bring its link up".into(),
+            Self::MachineTooSlow { .. } => {
+                "lower all bandwidths by one factor, or give the run more idle CPUs".into()
+            }
             _ => return None,
         })
     }
@@ -83,6 +100,14 @@ impl fmt::Display for Event {
             Self::TooManyDelayed { packet } => {
                 write!(f, "{packet} was dropped: rules already hold back {MAX_DELAYED} packets")
             }
+            Self::LinkQueueFull { port, packet } => {
+                write!(f, "{port} dropped {packet}: too much waits for a slow link already")
+            }
+            Self::MachineTooSlow { port, bandwidth, percent } => write!(
+                f,
+                "this machine cannot keep up with the {bandwidth} link of {port}, which has reached about \
+                 {percent}% of that"
+            ),
             Self::PortDown { qpn, port, .. } => {
                 write!(
                     f,

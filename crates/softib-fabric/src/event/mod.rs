@@ -119,8 +119,13 @@ impl Event {
         }
     }
 
+    /// Whether it is told at once, however slight: a hang, or a warning that the run's timings mislead.
+    pub fn is_urgent(&self) -> bool {
+        self.is_hang() || matches!(self, Self::Fabric(fabric::Event::MachineTooSlow { .. }))
+    }
+
     /// Whether the program may now wait for ever, so that its end is no time to tell of it.
-    pub fn is_hang(&self) -> bool {
+    fn is_hang(&self) -> bool {
         use program::Event::{
             SurplusAcknowledgements, UnacknowledgedCmEvent, UnacknowledgedEvents,
         };

@@ -18,11 +18,21 @@ pub(super) struct Faults {
     unplugged: Ports,
     pub is_strict: bool,
     no_checks: bool,
+    pub seed: u64,
+    /// How many streams of random numbers senders have been given. The injector's own is number 0.
+    pub loss_streams: u64,
 }
 
 impl Faults {
     pub fn new(&Options { seed, strict: is_strict, no_checks, .. }: &Options) -> Self {
-        Self { injector: Injector::new(seed), unplugged: Ports::new(), is_strict, no_checks }
+        Self {
+            injector: Injector::new(seed),
+            unplugged: Ports::new(),
+            is_strict,
+            no_checks,
+            seed,
+            loss_streams: 0,
+        }
     }
 
     pub fn unplug(&mut self, now: Instant, port: PortId, subnet: &mut Subnet) {

@@ -27,6 +27,8 @@ pub(super) struct Client {
     /// As last told to it.
     pub faults: AdapterFaults,
     pub queue_pairs: BTreeMap<Qpn, QpSummary>,
+    /// Which stream of random numbers it judges its packets by.
+    pub loss_stream: Option<u64>,
 }
 
 #[derive(Default)]
@@ -52,7 +54,12 @@ impl Hosts {
     pub fn add_client(&mut self, node: NodeId) -> ClientId {
         let client = ClientId(self.next_client);
         self.next_client += 1;
-        let entry = Client { node, faults: AdapterFaults::default(), queue_pairs: BTreeMap::new() };
+        let entry = Client {
+            node,
+            faults: AdapterFaults::default(),
+            queue_pairs: BTreeMap::new(),
+            loss_stream: None,
+        };
         self.clients.insert(client, entry);
         self.host(node).clients.insert(client);
         client

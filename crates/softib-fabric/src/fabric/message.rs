@@ -21,6 +21,7 @@ use super::Status;
 use crate::activity::{Activity, ProcessActivity};
 use crate::event::{Event, Record};
 use crate::fault::AdapterFaults;
+use crate::link::FlowId;
 
 /// How many queue pair numbers a client reserves at once. A block starts at a multiple of this.
 pub const QPNS_PER_BLOCK: u32 = 256;
@@ -203,6 +204,18 @@ pub enum Output {
         frame: Frame,
         corrupt: bool,
     },
+    /// The same, for packets that went straight to their receiver.
+    CapturedExcerpt {
+        time: Instant,
+        excerpt: super::Excerpt,
+        corrupt: bool,
+    },
+    /// The client is to stop sending on this flow, or may go on. Acknowledgements may always be sent.
+    Pause {
+        client: ClientId,
+        flow: FlowId,
+        is_paused: bool,
+    },
     Notice {
         client: ClientId,
         notice: Notice,
@@ -240,8 +253,12 @@ pub enum Output {
 pub enum Resolution {
     /// Straight to that client, arriving at `port`.
     Direct { client: ClientId, port: PortId },
+    /// The same, under the [`super::TapOrders`] of a capture or a rule.
+    Tapped { client: ClientId, port: PortId },
     /// Through the fabric. `owner` would get them, if no fault rule stood in the way.
     Relay { owner: Option<ClientId> },
+    /// The same, over slow links, and so subject to [`Output::Pause`].
+    Paced { owner: Option<ClientId> },
     /// To the real network that the port stands on.
     Network,
 }

@@ -1,7 +1,8 @@
 //! The kernels and switches of a whole fabric, as one machine driven by typed requests.
 //!
 //! Each field of [`Fabric`] is a part with its own state. `Fabric` itself only passes things between
-//! them: requests here, packets in `relay`, fault rules in `rules` and what programs do in `inspection`.
+//! them: requests here, packets in `relay`, `slow_links` and `tap`, fault rules in `rules` and
+//! what programs do in `inspection`.
 
 mod addresses;
 mod agenda;
@@ -22,9 +23,11 @@ mod places;
 mod queue_pairs;
 mod relay;
 mod rules;
+mod slow_links;
 mod snapshot;
 mod status;
 mod survey;
+mod tap;
 #[cfg(test)]
 mod tests;
 mod xrc;
@@ -57,10 +60,12 @@ use self::outbox::{Occasion, Outbox, Outgoing};
 pub use self::status::{
     ConnectionStatus, ListenerStatus, NodeStatus, PortCounters, QpStatus, Status,
 };
+pub use self::tap::{Excerpt, TapOrders};
 use self::xrc::XrcDomains;
 use crate::event::Event as AnyEvent;
 pub use crate::event::fabric::Event;
 use crate::fault;
+use crate::link::Links;
 
 /// How long, in real time, one end's report of a failure waits for the other's.
 const PAIRING_PATIENCE: Duration = Duration::from_millis(250);
@@ -73,6 +78,7 @@ pub struct Fabric {
     connections: ConnectionManagers,
     xrc: XrcDomains,
     faults: Faults,
+    links: Links,
     agenda: Agenda,
     choices: Option<Choices>,
     outbox: Outbox,
@@ -81,7 +87,9 @@ pub struct Fabric {
     time_scale: u32,
     epoch: u64,
     agent_delay: Duration,
-    is_capturing: bool,
+    /// Under a capture, the most bytes of a packet that it keeps.
+    snap_length: Option<u32>,
+    last_captured: Instant,
     /// Whether GIDs that no port has are on a real network.
     is_on_network: bool,
 }
@@ -102,6 +110,7 @@ impl Fabric {
             connections: ConnectionManagers::new(&options),
             xrc: XrcDomains::default(),
             faults: Faults::new(&options),
+            links: Links::new(topology.timings.clone()),
             agenda: Agenda::default(),
             choices: options.schedule.clone().map(Choices::new),
             outbox: Outbox::new(topology.hosts.clone()),
@@ -110,7 +119,8 @@ impl Fabric {
             time_scale: options.time_scale,
             epoch: 0,
             agent_delay: Duration::ZERO,
-            is_capturing: options.capture,
+            snap_length: options.capture.then(|| options.snap_length.unwrap_or(u32::MAX)),
+            last_captured: Instant::default(),
             is_on_network,
         };
         for rule in &topology.faults {
@@ -338,6 +348,7 @@ impl Fabric {
     pub fn poll_timeout(&self) -> Option<Instant> {
         let timeouts = [
             self.agenda.poll_timeout(),
+            self.links.poll_timeout(),
             self.choices.as_ref().and_then(Choices::poll_timeout),
             self.connections.poll_timeout(),
             self.subnet.poll_timeout(),
@@ -401,9 +412,10 @@ impl Fabric {
     }
 
     fn run_agenda(&mut self) {
+        self.run_links();
         while let Some(due) = self.agenda.pop_due(self.now) {
             match due {
-                Scheduled::Transmit(from, frame) => self.send(from, frame),
+                Scheduled::Transmit(from, frame) => self.transmit(None, from, frame),
                 Scheduled::Delivery(packet) => {
                     self.deliver(packet);
                     self.retire_spent_rules();
@@ -434,7 +446,7 @@ impl Fabric {
 
     fn send_for_agent(&mut self, from: PortId, frame: Frame) {
         match self.agent_delay {
-            Duration::ZERO => self.send(from, frame),
+            Duration::ZERO => self.transmit(None, from, frame),
             delay => self.agenda.add(self.now + delay, Scheduled::Transmit(from, frame)),
         }
     }
@@ -443,7 +455,10 @@ impl Fabric {
         match output {
             subnet::Output::Transmit(from, frame) => self.outbox.transmit(from, frame),
             subnet::Output::Device(device) => self.announce_device(device),
-            subnet::Output::Forwarding => self.epoch += 1,
+            subnet::Output::Forwarding => {
+                self.epoch += 1;
+                self.reroute_links();
+            }
             subnet::Output::Membership { group, is_member } => {
                 self.outbox.push(Output::Membership { group, is_member });
             }

@@ -11,8 +11,10 @@ pub struct Options {
     pub faults: Vec<String>,
     /// The most connection requests that one listener may have waiting.
     pub backlog_limit: u32,
-    /// Whether every packet comes out as [`super::Output::Captured`].
+    /// Whether every packet comes out as [`super::Output::Captured`], or in an excerpt.
     pub capture: bool,
+    /// The most bytes of a packet that the capture keeps.
+    pub snap_length: Option<u32>,
     pub strict: bool,
     pub no_checks: bool,
     pub schedule: Option<Schedule>,
@@ -28,6 +30,7 @@ impl Default for Options {
             faults: Vec::new(),
             backlog_limit: 1024,
             capture: false,
+            snap_length: None,
             strict: false,
             no_checks: false,
             schedule: None,

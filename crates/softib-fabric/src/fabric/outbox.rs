@@ -8,6 +8,7 @@ use softib_core::route::Frame;
 use softib_core::site::{Role, SiteId};
 use softib_core::time::Instant;
 use softib_wire::Qpn;
+use softib_wire::packet::Headers;
 
 use super::message::{Notice, Output};
 use crate::event::{Event, Record};
@@ -24,6 +25,13 @@ pub(super) enum Occasion {
         source: Option<Qpn>,
         destination: Qpn,
     },
+}
+
+impl Occasion {
+    pub fn packet(from: PortId, headers: &Headers) -> Self {
+        let source = headers.deth.map(|deth| deth.source_qp);
+        Self::Packet { from, source, destination: headers.bth.dest_qp }
+    }
 }
 
 /// A failure that has yet to get its circumstance and its sites.

@@ -46,11 +46,12 @@ fn check(subnet: &Subnet, rule: &Rule, places: &Places) -> Result<(), String> {
     let is_switch = |name: &&String| nodes_at(subnet, &places[*name]).is_empty();
     let hosts: Vec<&String> = match rule.action.in_the_end() {
         Action::SetLink { place, toward: Some(toward), .. }
+        | Action::Throttle { place, toward: Some(toward), .. }
             if cables(subnet, places, place, Some(toward)).is_empty() =>
         {
             return Err(format!("no cable joins {place} and {toward}"));
         }
-        Action::SetLink { .. } => Vec::new(),
+        Action::SetLink { .. } | Action::Throttle { .. } => Vec::new(),
         Action::Partition(one, other)
             if let Some(name) = one.iter().find(|name| {
                 other.iter().any(|other| !places[*name].is_disjoint(&places[other]))

@@ -1,43 +1,59 @@
 //! Carries packets: through the switches, past the fault rules, to a client or an agent.
 
 use softib_core::device::{NodeId, PortId};
+use softib_core::id::ClientId;
 use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
-use softib_subnet::subnet::{self, Traffic};
+use softib_subnet::subnet::{self, Hops, Traffic};
 use softib_wire::{Mtu, Qpn, mad};
 
 use super::agenda::{InFlight, Scheduled};
 use super::outbox::Occasion;
 use super::{Event, Fabric, Output, Resolution};
-use crate::fault::PacketPath;
+use crate::fault::{Loss, PacketPath};
 
 impl Fabric {
     /// How a client is to send from its port `from` to the block that holds `qpn`.
     ///
     /// Packets of up to `mtu` that may not fit a link are relayed, so that the link can drop those that do not.
     pub fn resolve(&self, from: PortId, route: &Route, qpn: Qpn, mtu: Mtu) -> Resolution {
-        let is_watched = |to| self.is_capturing || self.faults.injector.wants_data(from, to);
-        if route.is_multicast() || !self.subnet.has_port(from) {
+        if !self.subnet.has_port(from) {
             return Resolution::Relay { owner: None };
         }
-        let (port, fits) = match self.subnet.forward(from, route) {
-            Ok(hops) => (hops.to.first().copied(), self.subnet.fits(&hops, mtu)),
-            Err(lost) if self.is_for_network(&lost) && !is_watched(None) => {
+        let is_paced = self.slows(from, route);
+        let relayed = |owner| {
+            if is_paced { Resolution::Paced { owner } } else { Resolution::Relay { owner } }
+        };
+        if route.is_multicast() {
+            return relayed(None);
+        }
+        let hops = match self.subnet.forward(from, route) {
+            Ok(hops) => hops,
+            Err(lost) if self.is_for_network(&lost) && !is_paced && !self.relays_everything() => {
                 return Resolution::Network;
             }
-            Err(_) => (None, false),
+            Err(_) => return relayed(None),
         };
-        match port.zip(port.and_then(|port| self.hosts.owner_at(port, qpn, &self.subnet))) {
-            Some((port, client)) if fits && !is_watched(Some(port)) => {
+        let owner = |&port| Some((port, self.hosts.owner_at(port, qpn, &self.subnet)?));
+        let Some((port, client)) = hops.to.first().and_then(owner) else { return relayed(None) };
+        match self.losses_on(from, &hops).filter(|_| !is_paced && self.subnet.fits(&hops, mtu)) {
+            None => relayed(Some(client)),
+            Some(losses) if losses.is_empty() && self.snap_length.is_none() => {
                 Resolution::Direct { client, port }
             }
-            found => Resolution::Relay { owner: found.map(|(_, client)| client) },
+            Some(_) => Resolution::Tapped { client, port },
         }
     }
 
-    /// Whether packets from the real network must all pass through [`Self::handle_network_frame`].
+    /// The rules that data on these hops can meet, if its sender can judge them all.
+    pub(super) fn losses_on(&self, from: PortId, hops: &Hops) -> Option<Vec<Loss>> {
+        let (to, via) = (hops.to.first().copied(), &ports_passed(hops));
+        self.faults.injector.losses(PacketPath { from: Some(from), to, via })
+    }
+
+    /// Whether packets to and from the real network must all pass through the fabric.
     pub fn relays_everything(&self) -> bool {
-        self.is_capturing || self.faults.injector.wants_data(PortId::default(), None)
+        self.snap_length.is_some() || self.faults.injector.names_data()
     }
 
     /// Counts packets that went straight from client to client, or to the real network.
@@ -61,15 +77,24 @@ impl Fabric {
         }
     }
 
-    /// Takes a packet that a client sends from its port `from`.
+    /// Takes a packet that is sent from the port `from`, by someone whom slow links cannot pause.
     pub fn handle_frame(&mut self, now: Instant, from: PortId, frame: Frame) {
+        self.handle_frame_of(now, None, from, frame);
+    }
+
+    /// Takes a packet that `client` sends from its port `from`.
+    pub fn handle_frame_of(
+        &mut self,
+        now: Instant,
+        client: Option<ClientId>,
+        from: PortId,
+        frame: Frame,
+    ) {
         self.now = now;
         self.run_agenda();
         if self.subnet.has_port(from) {
-            let (source, destination) =
-                (frame.headers.deth.map(|deth| deth.source_qp), frame.headers.bth.dest_qp);
-            self.outbox.occasion = Occasion::Packet { from, source, destination };
-            self.send(from, frame);
+            self.outbox.occasion = Occasion::packet(from, &frame.headers);
+            self.transmit(client, from, frame);
             self.outbox.occasion = Occasion::Other;
         }
         self.drain_outputs();
@@ -112,7 +137,7 @@ impl Fabric {
                 return self.outbox.record(self.now, self.subnet.node_of(from.device), None, lost);
             }
         };
-        let via: Vec<_> = hops.links.iter().flat_map(|hop| [hop.from, hop.to]).collect();
+        let via = ports_passed(&hops);
         let path = |to| PacketPath { from: Some(from), to: Some(to), via: &via };
         if frame.route.is_multicast() {
             self.capture(from, &frame, false);
@@ -154,10 +179,16 @@ impl Fabric {
     }
 
     fn capture(&mut self, port: PortId, frame: &Frame, corrupt: bool) {
-        if self.is_capturing {
-            let (time, frame) = (self.now, frame.clone());
+        if self.snap_length.is_some() {
+            let (time, frame) = (self.capture_time(self.now), frame.clone());
             self.outbox.push(Output::Captured { time, port, frame, corrupt });
         }
+    }
+
+    /// A sender may be held up between reading the clock and telling us, but a capture's times must not go back.
+    pub(super) fn capture_time(&mut self, time: Instant) -> Instant {
+        self.last_captured = self.last_captured.max(time);
+        self.last_captured
     }
 
     pub(super) fn deliver(&mut self, InFlight { from, to, frame, corrupt }: InFlight) {
@@ -189,10 +220,11 @@ impl Fabric {
                 return;
             }
         }
+        let opcode = frame.headers.bth.opcode;
         let event = Event::NoOwner {
             port: self.subnet.port_name(port),
             packet: (&frame).into(),
-            is_response: frame.headers.bth.opcode.is_response(),
+            is_response: opcode.is_response() || opcode.is_cnp(),
         };
         self.outbox.record(self.now, node, None, event);
     }
@@ -213,4 +245,8 @@ impl Fabric {
             self.subnet.handle_mad(self.now, port, frame);
         }
     }
+}
+
+fn ports_passed(hops: &Hops) -> Vec<PortId> {
+    hops.links.iter().flat_map(|hop| [hop.from, hop.to]).collect()
 }

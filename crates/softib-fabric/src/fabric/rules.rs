@@ -43,6 +43,14 @@ impl Fabric {
                     }
                 }
             }
+            Action::Throttle { place, toward, to } => {
+                for port in places::cables(&self.subnet, &places, place, toward.as_ref()) {
+                    for end in [port].into_iter().chain(self.subnet.peer(port)) {
+                        self.links.settings.throttle(end, *to, &rule.text);
+                    }
+                }
+                self.reroute_links();
+            }
             Action::Crash(place) => {
                 for node in places::nodes_at(&self.subnet, &places[place]) {
                     self.crash(node);
@@ -70,6 +78,8 @@ impl Fabric {
                 for device in self.subnet.removed_devices().collect::<Vec<_>>() {
                     self.set_present(device, true);
                 }
+                self.links.settings.lift_throttles();
+                self.reroute_links();
             }
             Action::Packets { .. }
             | Action::DelayCompletions { .. }

@@ -13,7 +13,7 @@ impl Fabric {
         let nodes = (0..self.subnet.node_count() as u32).map(NodeId);
         Status {
             nodes: nodes.map(|node| self.node_status(node)).collect(),
-            faults: self.faults.describe(&self.subnet),
+            faults: [self.faults.describe(&self.subnet), self.links.settings.rules()].concat(),
             waiting_faults: self.agenda.rules().map(|rule| rule.text.clone()).collect(),
             failures: self.outbox.failures(),
             is_strict: self.faults.is_strict,
@@ -82,6 +82,10 @@ fn counters(subnet: &Subnet, node: &Node) -> Vec<PortCounters> {
                 sent_bytes: counters.transmitted.bytes,
                 received_packets: counters.received.packets,
                 received_bytes: counters.received.bytes,
+                transmit_wait: counters.transmit_wait,
+                ecn_marked: counters.ecn_marked,
+                cnps_sent: counters.cnps_sent,
+                cnps_handled: counters.cnps_handled,
             });
         }
     }

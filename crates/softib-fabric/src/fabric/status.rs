@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use softib_core::device::Node;
+use softib_core::time::Duration;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -34,6 +35,10 @@ pub struct PortCounters {
     pub sent_bytes: u64,
     pub received_packets: u64,
     pub received_bytes: u64,
+    pub transmit_wait: Duration,
+    pub ecn_marked: u64,
+    pub cnps_sent: u64,
+    pub cnps_handled: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

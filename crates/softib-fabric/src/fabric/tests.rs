@@ -66,7 +66,7 @@ fn recipients(fabric: &mut Fabric) -> Vec<ClientId> {
 }
 
 #[test]
-fn data_goes_direct_unless_a_rule_or_a_capture_must_see_it() {
+fn data_goes_direct_unless_a_rule_must_count_it() {
     let (mut fabric, [a, b, c]) = three_ends(Options::default());
     let direct = |to: &End| Resolution::Direct { client: to.client, port: to.port };
     let relayed = Resolution::Relay { owner: Some(b.client) };
@@ -82,9 +82,75 @@ fn data_goes_direct_unless_a_rule_or_a_capture_must_see_it() {
     send(&mut fabric, &a, b.gid, b.qpn);
     assert_eq!((recipients(&mut fabric), resolve(&fabric, &a, &b)), (vec![], direct(&b)));
     assert_ne!(fabric.epoch(), epoch);
+}
 
-    let (fabric, [a, b, _]) = three_ends(Options { capture: true, ..Options::default() });
-    assert_eq!(resolve(&fabric, &a, &b), relayed);
+#[test]
+fn a_path_is_diverted_only_as_far_as_what_can_touch_it_needs() {
+    // The paths from a to b, from b to a and from a to c.
+    for (rules, expected) in [
+        ("drop data from=b count=1", "direct relay direct"),
+        ("delay any by=1ms node=c", "direct direct relay"),
+        ("duplicate data link=a:b rate=1%", "relay relay direct"),
+        ("drop data to=b rate=1%; corrupt ack from=a", "tapped direct tapped"),
+        ("drop data rate=1%; drop write to=c after=5", "tapped tapped relay"),
+        ("throttle c to=1Gb/s; drop any from=a", "tapped direct paced"),
+        ("throttle a to=1Gb/s; heal", "direct direct direct"),
+    ] {
+        for capture in [false, true] {
+            let (mut fabric, [a, b, c]) = three_ends(Options { capture, ..Options::default() });
+            rules.split("; ").for_each(|rule| give(&mut fabric, rule));
+            let found =
+                [(&a, &b), (&b, &a), (&a, &c)].map(|(from, to)| match resolve(&fabric, from, to) {
+                    Resolution::Direct { .. } => "direct",
+                    Resolution::Tapped { .. } => "tapped",
+                    Resolution::Relay { .. } => "relay",
+                    Resolution::Paced { .. } => "paced",
+                    Resolution::Network => "network",
+                });
+            let expected =
+                if capture { expected.replace("direct", "tapped") } else { expected.into() };
+            assert_eq!(found.join(" "), expected, "{rules}");
+        }
+    }
+}
+
+#[test]
+fn senders_get_their_random_streams_in_the_order_of_their_first_packets() {
+    let (mut fabric, [a, b, c]) = three_ends(Options::default());
+    give(&mut fabric, "drop data rate=1%");
+    let streams = [(&c, &a), (&a, &b), (&c, &b)].map(|(from, to)| {
+        fabric.tap_orders(from.client, from.port, &route(from, to.gid)).unwrap().stream
+    });
+    assert_eq!(streams, [1, 2, 1]);
+}
+
+#[test]
+fn a_marked_packet_draws_a_cnp_that_is_captured_and_counted() {
+    let (mut fabric, [a, b, _]) = three_ends(Options { capture: true, ..Options::default() });
+    give(&mut fabric, "throttle b to=1Mb/s");
+    assert_eq!(fabric.status().faults, ["throttle b to=1Mb/s"]);
+    for _ in 0..20 {
+        send(&mut fabric, &a, b.gid, b.qpn);
+    }
+    fabric.detach(NOW, a.client);
+    while let Some(time) = fabric.poll_timeout() {
+        fabric.handle_timeout(time);
+    }
+    let (mut delivered, mut marked, mut cnps) = (0, 0, 0);
+    while let Some(output) = fabric.poll_output() {
+        match output {
+            Output::Deliver { client, .. } => delivered += u64::from(client == b.client),
+            Output::Captured { frame: Frame { route, headers, .. }, .. } => {
+                marked += u64::from(route.global.unwrap().traffic_class == 0b11);
+                cnps += u64::from(headers.bth.opcode.is_cnp() && headers.bth.dest_qp == a.qpn);
+            }
+            _ => {}
+        }
+    }
+    let [at_a, at_b] = [a.port, b.port].map(|port| fabric.subnet().counters(port));
+    assert_eq!((delivered, marked, cnps), (20, 6, 6));
+    assert_eq!((at_b.ecn_marked, at_b.cnps_sent, at_a.cnps_handled), (6, 6, 6));
+    assert_eq!(fabric.status().failures, []);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use super::call::{Call, Callers};
 use super::rule::{Action, CallEffect, Effect, Rule, Trigger};
 use super::tracer::Tracer;
 use super::traffic::{is_counted, is_mad};
-use super::{Event, Traffic};
+use super::{Event, Loss, Traffic};
 use crate::fault::AdapterFaults;
 
 pub type Ports = BTreeSet<PortId>;
@@ -127,10 +127,16 @@ impl Injector {
         self.events.pop_front()
     }
 
-    /// Whether data between these ports must come here to be judged.
-    pub fn wants_data(&self, from: PortId, to: Option<PortId>) -> bool {
-        let path = PacketPath { from: Some(from), to, via: &[] };
-        self.rules.iter().any(|in_force| in_force.names_data() || in_force.separates(path))
+    /// Whether any rule names data, on whatever path.
+    pub fn names_data(&self) -> bool {
+        self.rules.iter().any(InForce::names_data)
+    }
+
+    /// The rules that data on this path can meet, if its sender can judge them all. If not, it must come here.
+    pub fn losses(&self, path: PacketPath<'_>) -> Option<Vec<Loss>> {
+        let met = self.rules.iter().filter(|in_force| in_force.wants_data(path));
+        let losses: Vec<_> = met.map(InForce::as_loss).collect::<Option<_>>()?;
+        (losses.len() <= Loss::MOST).then_some(losses)
     }
 
     pub fn judge(&mut self, now: Instant, path: PacketPath<'_>, frame: &Frame) -> Verdict {
@@ -173,7 +179,7 @@ impl Injector {
         let stream = |is_data| Stream { from: path.from, to: path.to, is_data };
         let ahead = self.last_arrivals.get(&stream(!is_mad(frame))).copied();
         let in_order = ahead.unwrap_or(now).max(now + delayed);
-        // Data that no rule names takes the direct path, and must fare the same when a capture brings it here.
+        // Data that no rule names takes the direct path, and must fare the same when something else brings it here.
         for (is_data, delay) in [(false, delayed), (true, delayed_as_data)] {
             if !delay.is_zero() {
                 let last = self.last_arrivals.entry(stream(is_data)).or_default();
@@ -267,18 +273,43 @@ impl InForce {
             return (self.would_cut(path) && is_counted(frame) && self.fires(trigger, rng))
                 .then_some(Effect::Drop);
         }
-        let Action::Packets { effect, traffic, ref scope, trigger } = self.rule.action else {
+        let Action::Packets { effect, traffic, trigger, .. } = self.rule.action else {
             return self.separates(path).then_some(Effect::Drop);
         };
+        (self.is_in_scope(path) && Traffic::matches(&traffic, frame) && self.fires(trigger, rng))
+            .then_some(effect)
+    }
+
+    fn wants_data(&self, path: PacketPath<'_>) -> bool {
+        match self.rule.action {
+            Action::After { .. } | Action::Partition(..) => self.would_cut(path),
+            _ => self.names_data() && self.is_in_scope(path),
+        }
+    }
+
+    fn as_loss(&self) -> Option<Loss> {
+        let Action::Packets {
+            effect: effect @ (Effect::Drop | Effect::Corrupt),
+            traffic,
+            trigger: Trigger { skip: 0, count: None, rate },
+            ..
+        } = self.rule.action
+        else {
+            return None;
+        };
+        let (rule, corrupts) = (self.rule.text.clone(), effect == Effect::Corrupt);
+        Some(Loss { rule, corrupts, traffic: traffic.of_data()?, rate })
+    }
+
+    fn is_in_scope(&self, path: PacketPath<'_>) -> bool {
+        let Action::Packets { scope, .. } = &self.rule.action else { return false };
         let passed = || path.via.iter().copied().chain(path.from).chain(path.to);
-        let is_in_scope = self.covers(scope.from.as_ref(), path.from)
+        self.covers(scope.from.as_ref(), path.from)
             && self.covers(scope.to.as_ref(), path.to)
             && scope
                 .through
                 .iter()
-                .all(|place| passed().any(|port| self.covers(Some(place), Some(port))));
-        (is_in_scope && Traffic::matches(&traffic, frame) && self.fires(trigger, rng))
-            .then_some(effect)
+                .all(|place| passed().any(|port| self.covers(Some(place), Some(port))))
     }
 
     fn aimed_at(&mut self, call: &Call) -> Option<(CallEffect, Trigger)> {
@@ -389,7 +420,7 @@ mod tests {
         let copies: Vec<u8> = (0..4).map(|_| send(&mut injector, 0, 1).copies).collect();
         assert_eq!(copies, [1, 0, 0, 1]);
         assert!(injector.retire_spent(Instant(0)));
-        assert!(!injector.wants_data(port(0), Some(port(1))));
+        assert!(!injector.names_data());
     }
 
     #[test]

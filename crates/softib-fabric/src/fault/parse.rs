@@ -21,6 +21,7 @@ const ACTIONS: &[(&str, &str)] = &[
     ("fail", "fail ibv_reg_mr nth=2 errno=ENOMEM"),
     ("down", "down a"),
     ("up", "up a"),
+    ("throttle", "throttle a to=1Gb/s"),
     ("partition", "partition a b"),
     ("heal", "heal"),
     ("crash", "crash a"),
@@ -101,12 +102,10 @@ impl<'a> Words<'a> {
             "trace" => self.check_shape(0, &["at"]).map(|()| Action::Trace)?,
             "down" | "up" => {
                 self.check_shape(1, if name == "up" { &["at"] } else { &CUT_KEYS })?;
-                let place = self.operand(1)?;
-                let (place, toward) =
-                    place.split_once(':').map_or((place, None), |(a, b)| (a, Some(b)));
-                let (place, toward) = (place.to_owned(), toward.map(str::to_owned));
+                let (place, toward) = self.cables()?;
                 Action::SetLink { place, toward, up: name == "up" }
             }
+            "throttle" => self.throttle()?,
             "partition" => {
                 self.check_shape(2, &CUT_KEYS)?;
                 let side = |index| Ok(self.operand(index)?.split(',').map(str::to_owned).collect());
@@ -154,6 +153,27 @@ impl<'a> Words<'a> {
         let from = self.option("from", value::place)?;
         let scope = Scope { from, to: self.option("to", value::place)?, through };
         Ok(Action::Packets { effect, traffic, scope, trigger: self.trigger()? })
+    }
+
+    /// `PLACE`, or `PLACE:TOWARD`.
+    fn cables(self) -> Result<(String, Option<String>), Mistake> {
+        let place = self.operand(1)?;
+        let (place, toward) = place.split_once(':').map_or((place, None), |(a, b)| (a, Some(b)));
+        Ok((place.to_owned(), toward.map(str::to_owned)))
+    }
+
+    fn throttle(self) -> Result<Action, Mistake> {
+        // It looks more like `at`, but means `to`.
+        if let Some((index, value)) = self.find("rate") {
+            let cause = "`throttle` takes to, at, not `rate`".to_owned();
+            return Err(self.replace(index, &format!("to={value}"), cause));
+        }
+        self.check_shape(1, &["to", "at"])?;
+        let (place, toward) = self.cables()?;
+        match self.option("to", value::bandwidth)? {
+            Some(to) => Ok(Action::Throttle { place, toward, to }),
+            None => Err(self.insert(2, "to=1Gb/s", "`throttle` needs `to=`".to_owned())),
+        }
     }
 
     fn delay_completions(self) -> Result<Action, Mistake> {
@@ -213,7 +233,7 @@ impl<'a> Words<'a> {
         let cause = match action {
             "partition" => "`partition` needs two sides".to_owned(),
             "fail" | "kill" | "unplug" => format!("`{action}` needs a verb"),
-            "down" | "up" | "crash" => format!("`{action}` needs a node"),
+            "down" | "up" | "throttle" | "crash" => format!("`{action}` needs a node"),
             "remove" | "add" => format!("`{action}` needs a device"),
             _ => format!("`{action}` needs a kind of packet"),
         };
@@ -357,6 +377,10 @@ mod tests {
             ("heal now", "heal"),
             ("add a after=3", "add a"),
             ("remove a afer=3", "remove a after=3"),
+            ("throttle a", "throttle a to=1Gb/s"),
+            ("throttle a 100Mb/s", "throttle a to=100Mb/s"),
+            ("throttle a rate=100Mb/s", "throttle a to=100Mb/s"),
+            ("throttle a:b to=1GB/s", "throttle a:b to=8Gb/s"),
         ] {
             let error = wrong.parse::<Rule>().unwrap_err();
             assert_eq!(error.nearest.as_deref(), Some(right), "{error}");
@@ -366,7 +390,7 @@ mod tests {
     proptest! {
         #[test]
         fn any_words_give_a_rule_or_a_suggestion_that_parses(
-            text in "(drop|delay|fail|kill|trace|up|heal|partition|reorder|\\PC{0,4})( (any|completions|a:b|(rate|by|nth|after|errno|link|opcode|\\PC{0,3})=(5%|1e99s|-1|2ms|\\PC{0,4})|\\PC{0,5})){0,5}"
+            text in "(drop|delay|fail|kill|trace|up|heal|partition|reorder|throttle|\\PC{0,4})( (any|completions|a:b|(rate|to|by|nth|after|errno|link|opcode|\\PC{0,3})=(5%|1e99s|-1|2ms|\\PC{0,4})|\\PC{0,5})){0,5}"
         ) {
             if let Err(error) = text.parse::<Rule>() {
                 prop_assert!(error.nearest.unwrap().parse::<Rule>().is_ok());

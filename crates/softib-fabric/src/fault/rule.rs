@@ -3,6 +3,7 @@
 use softib_core::distribution::{Delay, Probability};
 use softib_core::errno::Errno;
 use softib_core::time::Duration;
+use softib_core::timing::Bandwidth;
 use softib_core::verb::Verb;
 
 use super::{SiteHash, Traffic};
@@ -38,7 +39,9 @@ impl Rule {
             Action::DelayCompletions { node, .. }
             | Action::Calls { node, .. }
             | Action::FailSrqs { node } => node.iter().collect(),
-            Action::SetLink { place, toward, .. } => toward.iter().chain([place]).collect(),
+            Action::SetLink { place, toward, .. } | Action::Throttle { place, toward, .. } => {
+                toward.iter().chain([place]).collect()
+            }
             Action::Partition(left, right) => left.iter().chain(right).collect(),
             Action::Crash(place) | Action::SetDevice { place, .. } => vec![place],
             Action::Heal | Action::Trace | Action::After { .. } => Vec::new(),
@@ -78,6 +81,12 @@ pub enum Action {
         place: String,
         toward: Option<String>,
         up: bool,
+    },
+    /// The same cables, in both directions.
+    Throttle {
+        place: String,
+        toward: Option<String>,
+        to: Bandwidth,
     },
     Partition(Vec<String>, Vec<String>),
     Heal,

@@ -1,7 +1,8 @@
 //! The kinds of packet that a rule can name.
 
+use serde::{Deserialize, Serialize};
 use softib_core::route::Frame;
-use softib_wire::packet::{Message, Service, Syndrome};
+use softib_wire::packet::{Headers, Message, Service, Syndrome};
 use softib_wire::{Qpn, mad};
 
 /// In the order of their attribute IDs.
@@ -37,7 +38,24 @@ enum Kind {
     Cm(Option<&'static str>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Which of the packets between programs' queue pairs a rule is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DataTraffic {
+    service: Option<u8>,
+    operation: Option<Operation>,
+    opcode: Option<u8>,
+}
+
+impl DataTraffic {
+    pub fn matches(&self, headers: &Headers) -> bool {
+        let opcode = headers.bth.opcode;
+        self.service.is_none_or(|wanted| opcode.service().is_some_and(|it| it as u8 == wanted))
+            && self.operation.is_none_or(|wanted| operation(headers) == Some(wanted))
+            && self.opcode.is_none_or(|wanted| wanted == opcode.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Operation {
     Send,
     Write,
@@ -62,14 +80,23 @@ impl Traffic {
         matches!(self.kind, Kind::Any | Kind::Data(..))
     }
 
+    /// The same, for those who see only such packets.
+    pub fn of_data(&self) -> Option<DataTraffic> {
+        let (service, operation) = match self.kind {
+            Kind::Any => (None, None),
+            Kind::Data(service, operation) => (service, operation),
+            _ => return None,
+        };
+        let service = service.map(|service| service as u8);
+        Some(DataTraffic { service, operation, opcode: self.opcode })
+    }
+
     pub fn matches(&self, frame: &Frame) -> bool {
         let bth = &frame.headers.bth;
         let is_kind = match self.kind {
             Kind::Any => true,
-            Kind::Data(service, wanted) => {
-                !is_mad(frame)
-                    && service.is_none_or(|service| bth.opcode.service() == Some(service))
-                    && wanted.is_none_or(|wanted| operation(frame) == Some(wanted))
+            Kind::Data(..) => {
+                !is_mad(frame) && self.of_data().is_some_and(|data| data.matches(&frame.headers))
             }
             Kind::Mad => is_mad(frame),
             Kind::SubnetManagement => bth.dest_qp == Qpn::SMI,
@@ -128,10 +155,9 @@ pub(super) fn cm_message(frame: &Frame) -> Option<&'static str> {
     CM_MESSAGES.get(usize::from(mad.attribute.checked_sub(FIRST_CM_ATTRIBUTE)?)).copied()
 }
 
-fn operation(frame: &Frame) -> Option<Operation> {
-    let is_nak =
-        frame.headers.aeth.is_some_and(|aeth| !matches!(aeth.syndrome, Syndrome::Ack { .. }));
-    Some(match frame.headers.bth.opcode.operation()?.message() {
+fn operation(headers: &Headers) -> Option<Operation> {
+    let is_nak = headers.aeth.is_some_and(|aeth| !matches!(aeth.syndrome, Syndrome::Ack { .. }));
+    Some(match headers.bth.opcode.operation()?.message() {
         Message::Send => Operation::Send,
         Message::Write | Message::AtomicWrite => Operation::Write,
         Message::ReadRequest => Operation::Read,

@@ -4,6 +4,7 @@ use softib_core::distribution::Probability;
 use softib_core::errno::Errno;
 use softib_core::spelling::nearest;
 use softib_core::time::Duration;
+use softib_core::timing::Bandwidth;
 
 use super::SiteHash;
 
@@ -56,6 +57,10 @@ pub fn rate(text: &str) -> Result<Probability, Wrong> {
         }
         (percent, _) => Err(wrong(EXPECTED, format!("{}%", percent.min(100.0)))),
     }
+}
+
+pub fn bandwidth(text: &str) -> Result<Bandwidth, Wrong> {
+    text.parse().map_err(|_| wrong(Bandwidth::EXPECTED, Bandwidth::nearest(text)))
 }
 
 pub fn count(text: &str) -> Result<u64, Wrong> {
@@ -112,6 +117,7 @@ pub fn likely_key(text: &str) -> Option<&'static str> {
     [
         ("rate", rate(text).is_ok()),
         ("by", duration(text).is_ok()),
+        ("to", bandwidth(text).is_ok()),
         ("count", positive(text).is_ok()),
         ("errno", errno(text).is_ok()),
     ]

@@ -168,12 +168,12 @@ impl World {
         {
             Some(Due::Arrival(client, port, frame)) => {
                 if self.processes.get(&client).is_none_or(|process| !process.is_dead) {
-                    self.fabric.handle_frame(self.now, port, *frame);
+                    self.fabric.handle_frame_of(self.now, Some(client), port, *frame);
                 }
             }
             Some(Due::Wake(client)) => {
                 if let Some(process) = self.processes.get_mut(&client) {
-                    process.wake(self.now);
+                    process.wake(self.now, &self.fabric);
                     self.drain_process(client);
                 }
             }
@@ -191,7 +191,7 @@ impl World {
 
     fn drain_process(&mut self, client: ClientId) {
         let Some(mut process) = self.processes.remove(&client) else { return };
-        for (left, port, frame) in process.transmit(self.now) {
+        for (left, port, frame) in process.transmit(self.now, &self.fabric) {
             self.plan(left + LATENCY, Due::Arrival(client, port, Box::new(frame)));
         }
         while let Some(output) = driver::poll_output(&mut process.engine) {
@@ -218,17 +218,20 @@ impl World {
             let now = self.now;
             match output {
                 Output::Deliver { client, port, frame } => {
-                    self.tell(client, |process| process.receive(now, port, &frame));
+                    self.tell(client, |process, fabric| process.receive(now, port, &frame, fabric));
                 }
                 Output::Notice { client, notice } => {
-                    self.tell(client, |process| process.notice(now, notice))
+                    self.tell(client, |process, fabric| process.notice(now, notice, fabric))
+                }
+                Output::Pause { client, flow, is_paused } => {
+                    self.tell(client, |process, _| process.pause(flow, is_paused));
                 }
                 Output::Kill { client } => {
                     if let Some(process) = self.processes.get(&client) {
                         // The node comes back with nothing in use.
                         self.usage.remove(&process.node);
                     }
-                    self.tell(client, |process| process.kill(now));
+                    self.tell(client, |process, _| process.kill(now));
                 }
                 Output::Record { file, .. } => self.events.push_back(SimEvent::Readable(file)),
                 Output::Event(Record { event: Event::Schedule(choice), .. }) => {
@@ -240,9 +243,9 @@ impl World {
         }
     }
 
-    fn tell(&mut self, client: ClientId, news: impl FnOnce(&mut Process)) {
+    fn tell(&mut self, client: ClientId, news: impl FnOnce(&mut Process, &Fabric)) {
         if let Some(process) = self.processes.get_mut(&client) {
-            news(process);
+            news(process, &self.fabric);
             self.drain_process(client);
         }
     }

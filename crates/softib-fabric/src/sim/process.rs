@@ -1,19 +1,21 @@
 //! A simulated process: an engine, its memory, and a link that takes time to send.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use softib_core::device::{NodeId, PortId};
 use softib_core::route::Frame;
 use softib_core::time::{Duration, Instant};
 use softib_transport::{
-    AccessFault, Atomic, Destination, Engine, MemoryAccess, MemoryId, PacketOutput, Payload, Room,
-    Span,
+    AccessFault, Atomic, Awaited, Destination, Engine, MemoryAccess, MemoryId, PacketOutput,
+    Payload, Room, Span,
 };
 use softib_wire::Mtu;
 use softib_wire::packet::Headers;
 
 use crate::driver;
-use crate::fabric::Notice;
+use crate::fabric::{Fabric, Notice};
+use crate::link::FlowId;
 
 /// 100 Gb/s.
 const PICOSECONDS_PER_BYTE: u64 = 80;
@@ -78,6 +80,7 @@ struct Outbox {
     /// Each with the time that its last byte leaves.
     frames: Vec<(Instant, PortId, Frame)>,
     busy_until: Instant,
+    paused: BTreeSet<FlowId>,
 }
 
 impl Process {
@@ -96,13 +99,25 @@ impl Process {
         self.memory.get_mut()
     }
 
-    fn parts(&mut self, now: Instant) -> (&mut Engine, Wire<'_>) {
-        (&mut self.engine, Wire { now, memory: &self.memory, outbox: &mut self.outbox })
+    fn parts<'a>(&'a mut self, now: Instant, fabric: &'a Fabric) -> (&'a mut Engine, Wire<'a>) {
+        (&mut self.engine, Wire { now, fabric, memory: &self.memory, outbox: &mut self.outbox })
     }
 
-    pub fn receive(&mut self, now: Instant, port: PortId, frame: &Frame) {
+    pub fn pause(&mut self, flow: FlowId, is_paused: bool) {
+        if is_paused {
+            self.outbox.paused.insert(flow);
+        } else {
+            self.outbox.paused.remove(&flow);
+        }
+        self.engine.unblock_all();
+    }
+
+    pub fn receive(&mut self, now: Instant, port: PortId, frame: &Frame, fabric: &Fabric) {
+        if !self.outbox.paused.is_empty() {
+            self.engine.unblock_all();
+        }
         let (arrival, payload) = (driver::arrival(port, frame), &frame.payload);
-        let (engine, mut wire) = self.parts(now);
+        let (engine, mut wire) = self.parts(now, fabric);
         engine.handle_packet(
             now,
             arrival,
@@ -111,8 +126,8 @@ impl Process {
         );
     }
 
-    pub fn wake(&mut self, now: Instant) {
-        let (engine, mut wire) = self.parts(now);
+    pub fn wake(&mut self, now: Instant, fabric: &Fabric) {
+        let (engine, mut wire) = self.parts(now, fabric);
         if engine.poll_timeout().is_some_and(|deadline| deadline <= now) {
             engine.handle_timeout(now, &mut wire);
             self.end_due_delays(now);
@@ -123,11 +138,15 @@ impl Process {
         self.engine.end_due_delays(now, &mut Arrived { memory: &self.memory, payload: &[] });
     }
 
-    pub fn transmit(&mut self, now: Instant) -> impl Iterator<Item = (Instant, PortId, Frame)> {
+    pub fn transmit(
+        &mut self,
+        now: Instant,
+        fabric: &Fabric,
+    ) -> impl Iterator<Item = (Instant, PortId, Frame)> + use<'_> {
         if self.engine.has_schedule() && self.engine.has_async_event() {
             self.end_due_delays(now);
         }
-        let (engine, mut wire) = self.parts(now);
+        let (engine, mut wire) = self.parts(now, fabric);
         if engine.has_transmit() {
             engine.transmit(now, &mut wire);
         }
@@ -135,17 +154,18 @@ impl Process {
     }
 
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
-        let has_room = self.outbox.busy_until.max(now + Duration::from_nanos(1));
+        // What is left to send on an idle link is paused, and the end of that wakes us.
+        let has_room = Some(self.outbox.busy_until).filter(|&free| free > now);
         self.engine
             .poll_timeout()
             .into_iter()
-            .chain(self.engine.has_transmit().then_some(has_room))
+            .chain(has_room.filter(|_| self.engine.has_transmit()))
             .min()
     }
 
-    pub fn notice(&mut self, now: Instant, notice: Notice) {
+    pub fn notice(&mut self, now: Instant, notice: Notice, fabric: &Fabric) {
         for (port, frame) in driver::handle_notice(&mut self.engine, now, notice) {
-            self.receive(now, port, &frame);
+            self.receive(now, port, &frame, fabric);
         }
     }
 
@@ -188,13 +208,37 @@ impl MemoryAccess for Arrived<'_> {
 
 struct Wire<'a> {
     now: Instant,
+    fabric: &'a Fabric,
     memory: &'a RefCell<Memory>,
     outbox: &'a mut Outbox,
 }
 
+impl Wire<'_> {
+    fn is_busy(&self) -> bool {
+        self.outbox.busy_until > self.now + BACKLOG
+    }
+}
+
 impl PacketOutput for Wire<'_> {
-    fn room(&mut self, _: &mut Destination<'_>) -> Room {
-        if self.outbox.busy_until > self.now + BACKLOG { Room::Full } else { Room::Packet }
+    fn room(&mut self, to: &mut Destination<'_>) -> Room {
+        if !self.fabric.slows(to.port, to.route) {
+            *to.hint = 0;
+            return if self.is_busy() { Room::Full } else { Room::Packet };
+        }
+        // Queue pairs wait in one list for each hint, and a paused flow must hold up no other.
+        let flow = FlowId::new(to.port, to.route);
+        let pause = self.outbox.paused.iter().position(|&paused| paused == flow);
+        *to.hint = pause.map_or(0, |index| index as u64 + 1);
+        if self.is_busy() || pause.is_some() { Room::Full } else { Room::Paced }
+    }
+
+    fn has_room_for_acknowledgement(&mut self, to: &mut Destination<'_>) -> bool {
+        *to.hint = 0;
+        !self.is_busy()
+    }
+
+    fn is_queued(&mut self, to: &mut Destination<'_>, awaited: Awaited) -> bool {
+        self.fabric.is_queued(to.port, to.route, to.qpn, awaited)
     }
 
     fn send(

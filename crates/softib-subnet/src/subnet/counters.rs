@@ -1,6 +1,7 @@
 //! What each port has counted.
 
 use serde::{Deserialize, Serialize};
+use softib_core::time::Duration;
 
 /// The LRH, the BTH and the ICRC.
 const BYTES_AROUND_PAYLOAD: u64 = 24;
@@ -15,6 +16,12 @@ pub struct Counters {
     pub switch_relay_errors: u32,
     /// Packets that could not leave by this port.
     pub transmit_discards: u32,
+    /// For how long a slow link has kept this port's packets waiting.
+    pub transmit_wait: Duration,
+    /// RoCE packets that came with an ECN mark.
+    pub ecn_marked: u64,
+    pub cnps_sent: u64,
+    pub cnps_handled: u64,
 }
 
 /// One direction of a port's traffic.
@@ -35,6 +42,7 @@ impl Counters {
         self.switch_relay_errors =
             self.switch_relay_errors.saturating_add(more.switch_relay_errors);
         self.transmit_discards = self.transmit_discards.saturating_add(more.transmit_discards);
+        self.transmit_wait = self.transmit_wait.saturating_add(more.transmit_wait);
     }
 }
 

@@ -61,6 +61,10 @@ impl Subnet {
         self.network[port].counters
     }
 
+    pub fn counters_mut(&mut self, port: PortId) -> &mut Counters {
+        &mut self.network[port].counters
+    }
+
     pub fn has_port(&self, port: PortId) -> bool {
         self.network.get(port).is_some()
     }

@@ -17,6 +17,8 @@ mod source;
 mod tests;
 mod toml;
 
+use std::collections::BTreeMap;
+
 pub use limits::LimitChanges;
 pub(crate) use place::PlaceName;
 pub use profile::Profile;
@@ -24,6 +26,7 @@ use softib_core::capability::Hidden;
 use softib_core::device::{InterfaceAddress, Limits, NodeId, PortId};
 use softib_core::model::Model;
 use softib_core::rate::Rate;
+use softib_core::timing::LinkTiming;
 use softib_wire::{Gid, Guid, Lid, Mtu, PKey};
 pub use source::Include;
 
@@ -45,6 +48,8 @@ pub struct Topology {
     pub networks: Vec<EthernetNetwork>,
     pub settings: Settings,
     pub faults: Vec<FaultRule>,
+    /// The slow links, by each of their ports. A RoCE port's link leads to its network.
+    pub timings: BTreeMap<PortId, LinkTiming>,
 }
 
 /// How the built-in manager sets up the ports.

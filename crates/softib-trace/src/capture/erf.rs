@@ -28,8 +28,9 @@ impl Header {
     pub const LEN: usize = size_of::<Self>();
 
     pub fn infiniband(time: Duration, captured_len: usize, wire_len: usize) -> Self {
+        let fraction = (u64::from(time.subsec_nanos()) << 32) / 1_000_000_000;
         Self {
-            time: (((time.as_nanos() << 32) / 1_000_000_000) as u64).into(),
+            time: (time.as_secs() << 32 | fraction).into(),
             kind: INFINIBAND,
             flags: VARYING_LENGTH,
             record_len: ((Self::LEN + captured_len) as u16).into(),

@@ -12,9 +12,12 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
-use softib_core::route::Frame;
+use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
-use softib_wire::packet::{EtherType, Ethernet, Grh, Icrc, Link, Lrh, Network, Packet, Udp};
+use softib_fabric::fabric::Excerpt;
+use softib_wire::packet::{
+    EtherType, Ethernet, Grh, Headers, Icrc, Link, Lrh, Network, Packet, Udp,
+};
 use softib_wire::{Gid, Lid, Qpn};
 use zerocopy::IntoBytes;
 
@@ -37,6 +40,8 @@ pub struct Writer<W: Write> {
     epoch: Duration,
     /// The latest packet, held back for the comments that follow it.
     held: Option<EnhancedPacketBlock<'static>>,
+    /// The buffer of the packet before it.
+    spare: Vec<u8>,
     /// Comments for the packet that is held, or else for the next one.
     comments: Vec<String>,
     comment_time: Instant,
@@ -51,6 +56,7 @@ impl<W: Write> Writer<W> {
             snap_len: snap_len.map_or(usize::MAX, |len| len as usize),
             epoch,
             held: None,
+            spare: Vec::new(),
             comments: Vec::new(),
             comment_time: Instant::default(),
         };
@@ -60,17 +66,53 @@ impl<W: Write> Writer<W> {
 
     /// Adds a packet, with a wrong ICRC if `corrupt`.
     pub fn frame(&mut self, time: Instant, frame: &Frame, corrupt: bool) -> io::Result<()> {
+        let start = &frame.payload[..frame.payload.len().min(self.snap_len)];
+        self.packet(
+            time,
+            &packet_of(&frame.route, frame.headers, start),
+            frame.payload.len(),
+            corrupt,
+        )
+    }
+
+    /// Adds each packet of an excerpt that was taken with this file's snap length.
+    pub fn excerpt(&mut self, time: Instant, excerpt: &Excerpt, corrupt: bool) -> io::Result<()> {
+        let mut packet = packet_of(&excerpt.route, excerpt.headers, &[]);
+        for (headers, start, payload_len) in excerpt.packets() {
+            (packet.headers, packet.payload) = (headers, start);
+            self.packet(time, &packet, payload_len as usize, corrupt)?;
+        }
+        Ok(())
+    }
+
+    /// The packet holds as much of its `payload_len` bytes as the snap length can show.
+    fn packet(
+        &mut self,
+        time: Instant,
+        packet: &Packet<'_>,
+        payload_len: usize,
+        corrupt: bool,
+    ) -> io::Result<()> {
         if self.held.is_some() {
             self.release()?;
         }
-        let packet = packet_of(frame);
         let is_native = matches!(packet.link, Link::InfiniBand(_));
         let (link_type, front) =
             if is_native { (DataLink::ERF, erf::Header::LEN) } else { (DataLink::ETHERNET, 0) };
-        let mut data = vec![0; front + packet.wire_len()];
-        let len = packet.emit(&mut data[front..]).map_err(io::Error::other)?;
-        // This byte is in the ICRC whether or not a VCRC follows it.
-        data[front + len - Icrc::LEN] ^= u8::from(corrupt);
+        let mut data = std::mem::take(&mut self.spare);
+        data.resize(front + packet.wire_len(), 0);
+        let start = packet.payload;
+        let len = if start.len() == payload_len {
+            let len = packet.emit(&mut data[front..]).map_err(io::Error::other)?;
+            // This byte is in the ICRC whether or not a VCRC follows it.
+            data[front + len - Icrc::LEN] ^= u8::from(corrupt);
+            len
+        } else {
+            let whole = u16::try_from(payload_len).map_err(io::Error::other)?;
+            let at = packet.emit_headers(whole, &mut data[front..]).map_err(io::Error::other)?;
+            data[front + at..][..start.len()].copy_from_slice(start);
+            packet.wire_len() - start.len().next_multiple_of(4) + payload_len.next_multiple_of(4)
+        };
         let (timestamp, captured_len) = (self.timestamp(time), len.min(self.snap_len));
         if is_native {
             data[..front]
@@ -138,6 +180,8 @@ impl<W: Write> Writer<W> {
         let Some(mut block) = self.held.take() else { return Ok(()) };
         let comments = self.comments.drain(..).map(|text| CommonOption::Comment(text.into()));
         block.options.extend(comments.map(EnhancedPacketOption::Common));
+        self.spare = std::mem::take(&mut block.data).into_owned();
+        let block = EnhancedPacketBlock { data: self.spare[..].into(), ..block };
         self.blocks.write_pcapng_block(block).map_err(io::Error::other)?;
         if self.blocks.get_ref().len() >= BATCH_LEN { self.hand_on() } else { Ok(()) }
     }
@@ -149,8 +193,7 @@ impl<W: Write> Writer<W> {
     }
 }
 
-fn packet_of(frame: &Frame) -> Packet<'_> {
-    let route = &frame.route;
+fn packet_of<'a>(route: &Route, headers: Headers, payload: &'a [u8]) -> Packet<'a> {
     let grh = route.global.map(|global| Grh {
         traffic_class: global.traffic_class,
         flow_label: global.flow_label,
@@ -168,7 +211,7 @@ fn packet_of(frame: &Frame) -> Packet<'_> {
             (Link::Ethernet(ethernet, [None; 2]), network)
         }
         _ => {
-            let is_management = frame.headers.bth.dest_qp == Qpn::SMI;
+            let is_management = headers.bth.dest_qp == Qpn::SMI;
             let lrh = Lrh {
                 virtual_lane: if is_management { Lrh::MANAGEMENT_LANE } else { 0 },
                 service_level: route.service_level,
@@ -179,7 +222,7 @@ fn packet_of(frame: &Frame) -> Packet<'_> {
             (Link::InfiniBand(lrh), grh.map_or(Network::None, Network::Grh))
         }
     };
-    Packet::new(link, network, frame.headers, &frame.payload)
+    Packet::new(link, network, headers, payload)
 }
 
 /// The fabric has no MAC addresses, so make one up from the IP address.

@@ -17,8 +17,8 @@ pub struct Finding {
     pub process: Option<String>,
     pub kind: &'static str,
     pub severity: Severity,
-    /// Whether the program may never end, now that this has happened.
-    pub is_hang: bool,
+    /// Whether it must be told at once, since the program may never end, say.
+    pub is_urgent: bool,
     /// Whether it matters only if the command fails.
     pub may_be_probe: bool,
     pub message: String,
@@ -38,7 +38,7 @@ impl Finding {
             process: record.process.clone(),
             kind: record.event.kind(),
             severity,
-            is_hang: record.event.is_hang(),
+            is_urgent: record.event.is_urgent(),
             may_be_probe: record.event.may_be_probe(),
             message: record.message(),
             advice: record.advice(),

@@ -34,6 +34,8 @@ pub(super) const KINDS: &[&str] = &[
     "join_refused",
     "left_undestroyed",
     "link_changed",
+    "link_queue_full",
+    "machine_too_slow",
     "mad_refused",
     "mad_timed_out",
     "mad_transfer_aborted",

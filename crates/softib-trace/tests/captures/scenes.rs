@@ -2,17 +2,21 @@
 
 use std::time::Duration;
 
+use pcap_file::pcapng::{Block, PcapNgReader};
 use serde_json::json;
 use softib_core::route::{Frame, GlobalRoute, Route};
 use softib_core::time::Instant;
+use softib_fabric::fabric::Excerpt;
 use softib_trace::capture::Writer;
 use softib_wire::cm::{CommId, Datagram, Message, Rep, Req, Rtu};
 use softib_wire::packet::{
     Aeth, Bth, Headers, NakCode, Opcode, Operation, Reth, Service, Syndrome,
 };
-use softib_wire::{Gid, Lid, Psn, QKey, Qpn};
+use softib_wire::{Gid, Lid, Mtu, Psn, QKey, Qpn};
 
 use crate::{explained, findings, json_lines, report};
+
+const ERF_LEN: usize = 16;
 
 /// A port's LID, and one of its queue pairs.
 type End = (u16, u32);
@@ -155,6 +159,37 @@ fn a_snap_length_keeps_the_true_length() {
         written(Some(22), |writer| writer.frame(Instant(0), &send(A, B, 0), false).unwrap());
     let line = &json_lines(&bytes)[0];
     assert_eq!(json!([line["length"], line["icrc"], line["error"]]), json!([5, "unknown", null]));
+}
+
+#[test]
+fn an_excerpt_of_a_run_gives_the_start_of_each_whole_packet() {
+    let Frame { route, headers, .. } = send(A, B, 7);
+    let payload: Vec<u8> = (0..601).map(|index| (index % 251) as u8).collect();
+    let packets = |snap_length: u32| {
+        let starts = payload.chunks(256).flat_map(|it| it.iter().take(snap_length as usize));
+        let (run, bytes) = (Some(Mtu::B256), starts.copied().collect());
+        let excerpt = Excerpt { route, headers, length: 601, run, snap_length, bytes };
+        let file =
+            written(Some(snap_length), |it| it.excerpt(Instant(0), &excerpt, false).unwrap());
+        let (mut reader, mut packets) = (PcapNgReader::new(&file[..]).unwrap(), Vec::new());
+        while let Some(block) = reader.next_block() {
+            if let (Block::EnhancedPacket(packet), _) = block.unwrap() {
+                packets.push((packet.original_len, packet.data[ERF_LEN..].to_vec()));
+            }
+        }
+        (packets, json_lines(&file))
+    };
+    let (whole, lines) = packets(1000);
+    let seen =
+        lines.iter().map(|line| json!([line["opcode"], line["psn"], line["length"], line["icrc"]]));
+    let expected = [json!([0, 7, 256, "ok"]), json!([1, 8, 256, "ok"]), json!([2, 9, 89, "ok"])];
+    assert_eq!(Vec::from_iter(seen), expected);
+    for snap_length in [1, 88, 89, 114, 255, 280] {
+        let cut = |(length, bytes): &(u32, Vec<u8>)| {
+            (*length, bytes.iter().copied().take(snap_length).collect())
+        };
+        assert_eq!(packets(snap_length as u32).0, Vec::from_iter(whole.iter().map(cut)));
+    }
 }
 
 #[test]

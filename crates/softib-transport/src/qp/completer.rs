@@ -9,7 +9,7 @@ use super::requester::{Requester, SendState, fail_wqe};
 use crate::attributes::ack_timeout;
 use crate::completion::Status;
 use crate::event::{Cause, Event, Loss};
-use crate::io::{MemoryAccess, PacketOutput};
+use crate::io::{Awaited, MemoryAccess, PacketOutput};
 use crate::memory::grant::Accessor;
 use crate::queues::send::SendQueue;
 use crate::resources::Resources;
@@ -37,10 +37,12 @@ pub(crate) struct Completer {
     /// When the ack timeout or an RNR wait ends.
     deadline: Instant,
     probe_at: Instant,
-    /// This and the next two count since the last progress.
+    /// This and the next three count since the last progress.
     retries: u8,
     rnr_retries: u8,
     probes: u8,
+    /// The timeouts that a slow link has excused.
+    excuses: u8,
     /// Whether it has gone back for a gap. Further signs of that gap are then ignored.
     is_recovering: bool,
     /// See [`PacketOutput::is_slow`].
@@ -57,6 +59,7 @@ impl Default for Completer {
             retries: 0,
             rnr_retries: 0,
             probes: 0,
+            excuses: 0,
             is_recovering: false,
             stall_mark: None,
             stalled: Duration::ZERO,
@@ -347,6 +350,14 @@ impl Completer {
         sending.resources.events.report(Event::Resent { qpn, psn, loss });
     }
 
+    fn is_queued(&self, sending: &mut Sending<'_>, output: &mut dyn PacketOutput) -> bool {
+        // Other traffic can keep a responder paused for ever, so that excuses a lost request only for a while.
+        let may_be_paused = self.excuses < u8::MAX
+            && sending.queue.wqes.front().is_some_and(|wqe| wqe.awaits_response());
+        let awaited = Awaited { requester: sending.context.qpn, may_be_paused };
+        output.is_queued(&mut sending.context.destination(), awaited)
+    }
+
     pub fn handle_timeout(&mut self, sending: &mut Sending<'_>, output: &mut dyn PacketOutput) {
         let now = sending.resources.now;
         if self.next_timeout() > now {
@@ -360,6 +371,8 @@ impl Completer {
             self.resend(sending, Loss::Suspected, SendState::Probing);
         } else if let Some(wait) = sending.excuse_late_response() {
             self.deadline = now + wait;
+        } else if self.is_queued(sending, output) {
+            (self.deadline, self.excuses) = (NEVER, self.excuses.saturating_add(1));
         } else if output.is_slow(&mut sending.context.destination(), &mut self.stall_mark) {
             self.deadline = NEVER;
         } else if self.spend_retry(sending) {

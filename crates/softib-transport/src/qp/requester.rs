@@ -313,7 +313,9 @@ impl Requester {
     #[inline]
     fn allowance(&self, room: Room) -> Option<u32> {
         let limit = match self.state {
-            SendState::Running if self.is_lossy || room == Room::Packet => self.window.size(),
+            SendState::Running if self.is_lossy || !matches!(room, Room::Run(_)) => {
+                self.window.size()
+            }
             SendState::Running => return None,
             SendState::Probing | SendState::RnrWait => 1,
         };
@@ -350,6 +352,7 @@ impl Requester {
         self.unrequested += segment.packets;
         let wants = segment.position.ends()
             || segment.packets > 1
+            || room == Room::Paced
             || self.unrequested >= self.window.size() / 2
             || self.allowance(room) == Some(segment.packets);
         if wants {

@@ -41,7 +41,8 @@ impl<'a> Packet<'a> {
 
     /// The bytes that [`emit`](Self::emit) writes.
     pub fn wire_len(&self) -> usize {
-        self.link.len() + self.network.len() + self.transport_len() + self.trailer_len()
+        let transport_len = self.transport_len(self.payload.len());
+        self.link.len() + self.network.len() + transport_len + self.trailer_len()
     }
 
     /// Writes the packet and says how long it is.
@@ -49,34 +50,48 @@ impl<'a> Packet<'a> {
     /// Lengths, the LNH, EtherTypes, the pad count, the IPv4 checksum and the CRCs are worked out
     /// here. The UDP checksum is written as given.
     pub fn emit(&self, buffer: &mut [u8]) -> Result<usize, Error> {
-        let is_native = matches!(self.link, Link::InfiniBand(_));
-        match (is_native, self.network) {
+        let mut writer = Writer::new(buffer);
+        let bth_offset = self.write_headers(self.payload.len(), &mut writer)?;
+        let mut icrc = Icrc::after(&self.network, &writer.written()[..bth_offset]);
+        writer.put("payload", self.payload)?;
+        writer.put("padding", &self.padding[..Bth::pad_for(self.payload.len()).into()])?;
+        icrc.update(&writer.written()[bth_offset..]);
+        writer.put("ICRC", &icrc.finish())?;
+        if matches!(self.link, Link::InfiniBand(_)) {
+            writer.put("VCRC", &vcrc(writer.written()))?;
+        }
+        Ok(writer.offset)
+    }
+
+    /// Writes only what comes before the payload, as if that had `payload_len` bytes, and says how long it is.
+    ///
+    /// This is for a capture that cuts packets short, and so needs no CRCs.
+    pub fn emit_headers(&self, payload_len: u16, buffer: &mut [u8]) -> Result<usize, Error> {
+        let mut writer = Writer::new(buffer);
+        self.write_headers(payload_len.into(), &mut writer)?;
+        Ok(writer.offset)
+    }
+
+    /// Returns the offset of the BTH.
+    fn write_headers(&self, payload_len: usize, writer: &mut Writer<'_>) -> Result<usize, Error> {
+        match (matches!(self.link, Link::InfiniBand(_)), self.network) {
             (true, Network::None | Network::Grh(_)) => {}
             (true, _) | (false, Network::None) => {
                 return Err(Error::Missing { field: "GRH", offset: self.link.len() });
             }
             (false, _) => {}
         }
-        let mut writer = Writer::new(buffer);
-        self.link.fitted(&self.network, self.transport_len())?.write(&mut writer)?;
-        self.network.fitted(self.transport_len())?.write(&mut writer)?;
-        let (mut icrc, bth_offset) = (Icrc::after(&self.network, writer.written()), writer.offset);
-
-        let mut headers = self.headers;
-        headers.bth.pad_count = Bth::pad_for(self.payload.len());
-        headers.write(&mut writer)?;
-        writer.put("payload", self.payload)?;
-        writer.put("padding", &self.padding[..headers.bth.pad_count.into()])?;
-        icrc.update(&writer.written()[bth_offset..]);
-        writer.put("ICRC", &icrc.finish())?;
-        if is_native {
-            writer.put("VCRC", &vcrc(writer.written()))?;
-        }
-        Ok(writer.offset)
+        let transport_len = self.transport_len(payload_len);
+        self.link.fitted(&self.network, transport_len)?.write(writer)?;
+        self.network.fitted(transport_len)?.write(writer)?;
+        let (mut headers, bth_offset) = (self.headers, writer.offset);
+        headers.bth.pad_count = Bth::pad_for(payload_len);
+        headers.write(writer)?;
+        Ok(bth_offset)
     }
 
-    fn transport_len(&self) -> usize {
-        self.headers.wire_len() + self.payload.len().next_multiple_of(4) + Icrc::LEN
+    fn transport_len(&self, payload_len: usize) -> usize {
+        self.headers.wire_len() + payload_len.next_multiple_of(4) + Icrc::LEN
     }
 
     pub(super) fn trailer_len(&self) -> usize {

@@ -10,6 +10,7 @@ mod private_data;
 mod profiles;
 mod shared_queues;
 mod simulation;
+mod slow_links;
 mod transfers;
 mod udp;
 mod windows;

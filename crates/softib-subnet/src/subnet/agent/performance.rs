@@ -1,6 +1,7 @@
 //! The performance management agent (IBTA 16.1).
 
 use softib_core::device::PortId;
+use softib_core::time::Duration;
 use softib_wire::mad::performance::{
     self, ALL_PORTS, DATA_OFFSET, PortCounters, PortCountersExtended,
 };
@@ -13,6 +14,7 @@ use crate::umad::Datagram;
 
 const ALL_PORT_SELECT: u16 = 1 << 8;
 const EXTENDED_WIDTH: u16 = 1 << 9;
+const TRANSMIT_WAIT: u16 = 1 << 12;
 const BYTES_PER_WORD: u64 = 4;
 
 impl Network {
@@ -37,7 +39,7 @@ impl Network {
         let cleared = if is_set { counter_select } else { 0 };
         match header.attribute {
             ClassPortInfo::ID if !is_set => {
-                let capability_mask = ALL_PORT_SELECT | EXTENDED_WIDTH;
+                let capability_mask = ALL_PORT_SELECT | EXTENDED_WIDTH | TRANSMIT_WAIT;
                 let info = ClassPortInfo {
                     base_version: 1,
                     class_version: performance::CLASS_VERSION,
@@ -49,8 +51,13 @@ impl Network {
                 );
             }
             PortCounters::ID => {
-                let sum =
-                    self.sum_counters(at, port_select, |counters| clear_narrow(counters, cleared))?;
+                let PortCounters { counter_select2, .. } = request.get(DATA_OFFSET);
+                let sum = self.sum_counters(at, port_select, |counters| {
+                    clear_narrow(counters, cleared);
+                    if is_set && counter_select2 & 1 != 0 {
+                        counters.transmit_wait = Duration::ZERO;
+                    }
+                })?;
                 response.put(
                     DATA_OFFSET,
                     &PortCounters { port_select, counter_select, ..narrow(&sum) },
@@ -133,6 +140,7 @@ fn narrow(counters: &Counters) -> PortCounters {
         receive_data: stopped(wide.receive_data),
         transmit_packets: stopped(wide.transmit_packets),
         receive_packets: stopped(wide.receive_packets),
+        transmit_wait: counters.transmit_wait.as_micros().try_into().unwrap_or(u32::MAX),
         ..PortCounters::default()
     }
 }

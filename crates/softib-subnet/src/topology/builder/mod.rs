@@ -58,6 +58,7 @@ impl Builder {
                 networks,
                 settings,
                 faults,
+                timings: Default::default(),
             },
             mtu: Mtu::B4096,
             rate: Rate::default(),

@@ -3,6 +3,7 @@
 mod adapters;
 mod document;
 mod schema;
+mod timing;
 mod wiring;
 
 use std::net::IpAddr;
@@ -101,6 +102,7 @@ impl<'a> Loader<'a> {
         if networks.len() == MAX_NETWORKS {
             return refuse(&network.name, format!("a fabric has at most {MAX_NETWORKS} networks"));
         }
+        timing::of_ports_on(network)?;
         networks.push(EthernetNetwork {
             name: name.clone(),
             routed: network.routed,
@@ -232,6 +234,9 @@ impl<'a> Loader<'a> {
                 )?
             }
         };
+        if let Some(network) = self.file.network.get(network) {
+            self.set_timing(port, timing::of_ports_on(network)?);
+        }
         let gids = gid_table(keys.gids, &self.builder.port(port).addresses)?;
         self.builder.set_ethernet(
             port,

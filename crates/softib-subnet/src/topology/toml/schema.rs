@@ -159,6 +159,8 @@ pub struct Switch {
 #[serde(deny_unknown_fields)]
 pub struct Link {
     pub ends: Spanned<Vec<Text>>,
+    pub bandwidth: Option<Text>,
+    pub latency: Option<Text>,
     pub mtu: Option<Spanned<u32>>,
     pub rate: Option<Text>,
 }
@@ -169,6 +171,8 @@ pub struct Network {
     pub name: Text,
     #[serde(default)]
     pub routed: bool,
+    pub bandwidth: Option<Text>,
+    pub latency: Option<Text>,
 }
 
 #[derive(Deserialize)]

@@ -63,6 +63,7 @@ impl Loader<'_> {
             let one = self.end_named(one, &asked_for, None)?;
             let other = self.end_named(other, &asked_for, Some(one))?;
             at(&link.ends, self.builder.connect(one, other))?;
+            self.time_link([one, other], link)?;
             [one, other]
                 .into_iter()
                 .try_for_each(|end| self.set_speed(end, link.mtu.as_ref(), link.rate.as_ref()))?;
