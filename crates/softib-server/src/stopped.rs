@@ -89,10 +89,10 @@ impl<O: Observer> Server<O> {
         let routine_events = self.wants_routine_events();
         let Some(adapter) = self.adapters.get(client) else { return false };
         let moved = self.takeovers.step(
-            self.clock.now(),
+            &self.clock,
             (client, adapter),
             routine_events,
-            &mut self.fabric,
+            (&mut self.fabric, &mut self.taps),
         );
         self.dispatch_packets_of(client);
         self.takeovers.publish_progress(client);

@@ -11,6 +11,7 @@ use rustix::process::Pid;
 use softib_core::id::ClientId;
 use softib_core::time::Instant as FabricTime;
 use softib_fabric::fabric::{Fabric, Request};
+use softib_ipc::clock::Clock;
 use softib_ipc::packet_ring::{Routes, RxRing};
 use softib_ipc::protocol::{HandBack, Notice, Peer};
 use softib_os::hold::is_stopped;
@@ -19,6 +20,7 @@ use softib_transport::Position;
 use crate::adapters::{Adapters, Attached};
 use crate::poller::Poller;
 use crate::stand_in::{StandIn, read_replica};
+use crate::taps::Taps;
 
 /// Senders ring the stopped process's doorbell and not ours, so we look at their rings: more often the busier they are.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
@@ -177,15 +179,18 @@ impl Takeovers {
     /// Gives `client`'s stand-in a turn, and the fabric what comes of it. Says whether anything moved.
     pub fn step(
         &mut self,
-        now: FabricTime,
+        clock: &Clock,
         (client, adapter): (ClientId, &Attached),
         routine_events: bool,
-        fabric: &mut Fabric,
+        (fabric, taps): (&mut Fabric, &mut Taps),
     ) -> bool {
         let Some(stand_in) = self.all.get_mut(&client).and_then(Takeover::serving) else {
             return false;
         };
+        let now = clock.now();
         let moved = stand_in.step(now, adapter.takeover_words());
+        // The requests come before their answers.
+        taps.read(clock, fabric);
         for (port, frame) in stand_in.frames.drain(..) {
             fabric.handle_frame(now, port, frame);
         }

@@ -5,6 +5,8 @@ use serde_json::Value;
 use crate::harness::Shell;
 use crate::programs::MPI_OVER_VERBS;
 
+/// A rule that counts sends all data through the fabric process. This one never hits.
+pub const RELAY_ALL: &str = "--fault 'drop data nth=1000000000000'";
 const BAD_NETWORK: &str =
     "--fault 'drop any rate=5%' --fault 'duplicate any rate=1%' --fault 'corrupt any rate=1%'";
 const RPING: [&str; 2] =

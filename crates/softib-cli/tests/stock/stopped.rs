@@ -1,5 +1,6 @@
 //! A stopped process's adapter goes on serving, and holds up nobody.
 
+use crate::faults::RELAY_ALL;
 use crate::harness::Shell;
 
 fn shell() -> Shell {
@@ -14,7 +15,8 @@ fn requests_complete_and_fail_as_usual_while_their_target_is_stopped() {
     for scene in ["operations", "shared-receives", "errors"] {
         shell.run(&format!("softib run -- stopped {scene}"));
         shell.run(&format!("softib run -- stopped {scene} debugger"));
-        shell.run(&format!("softib run --capture relayed.pcapng -- stopped {scene}"));
+        shell.run(&format!("softib run --capture tapped.pcapng -- stopped {scene}"));
+        shell.run(&format!("softib run {RELAY_ALL} -- stopped {scene}"));
     }
 }
 
@@ -42,7 +44,7 @@ fn a_stopped_process_holds_up_no_traffic_between_others() {
     shell.compile("refuse_process_vm.c", "cc");
     for prefix in ["", "refuse_process_vm"] {
         shell.run(&format!("{prefix} softib run -- stopped bystanders"));
-        shell.run(&format!("{prefix} softib run --capture relayed.pcapng -- stopped bystanders"));
+        shell.run(&format!("{prefix} softib run {RELAY_ALL} -- stopped bystanders"));
     }
 }
 

@@ -83,7 +83,7 @@ fn only_infiniband_has_alternate_paths() {
 #[test]
 fn a_datagram_does_not_find_a_receive_that_was_posted_after_it_came() {
     assert_says(&explain("", "post_receives_too_late"), &["no receive"]);
-    let relayed = explain("--capture all.pcapng", "post_receives_too_late after-polling");
+    let relayed = explain(crate::faults::RELAY_ALL, "post_receives_too_late after-polling");
     assert_says(&relayed, &["no receive"]);
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::faults::RELAY_ALL;
 use crate::habits;
 use crate::harness::Shell;
 use crate::programs::{Pinging, RPING_CLIENT};
@@ -27,7 +28,7 @@ fn a_stopped_peer_is_waited_for_however_many_timeouts_pass() {
 
 #[test]
 fn a_peer_that_stops_again_and_again_costs_no_retry() {
-    for options in ["", "--capture relayed.pcapng"] {
+    for options in ["", "--capture tapped.pcapng", RELAY_ALL] {
         habits::check(&Shell::on_fabric(options), "", "stalls");
     }
 }
