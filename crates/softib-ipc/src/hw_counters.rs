@@ -1,5 +1,6 @@
-//! A port's counters of transport errors, under the names that ConnectX adapters give them.
+//! A port's counters of transport errors and congestion, under the names that ConnectX adapters give them.
 
+use softib_subnet::subnet::Counters;
 use softib_transport::{Cause, Discard, Event, Loss, Status, Violation};
 
 /// A value for each of [`COUNTERS`].
@@ -8,17 +9,28 @@ pub type HwCounters = [u64; COUNTERS.len()];
 pub struct HwCounter {
     pub name: &'static str,
     pub counts: fn(&Event) -> bool,
+    /// What the fabric has counted, and not the adapters.
+    in_fabric: fn(&Counters) -> u64,
 }
 
 const fn counter(name: &'static str, counts: fn(&Event) -> bool) -> HwCounter {
-    HwCounter { name, counts }
+    HwCounter { name, counts, in_fabric: |_| 0 }
+}
+
+const fn fabric_counter(name: &'static str, in_fabric: fn(&Counters) -> u64) -> HwCounter {
+    HwCounter { name, counts: |_| false, in_fabric }
+}
+
+/// A port's totals, from what its adapters and the fabric have counted.
+pub fn totals(adapters: HwCounters, fabric: &Counters) -> HwCounters {
+    std::array::from_fn(|index| adapters[index] + (COUNTERS[index].in_fabric)(fabric))
 }
 
 fn failed_with(event: &Event, status: Status) -> bool {
     matches!(event, Event::Failed { cause, .. } if cause.status() == status)
 }
 
-pub const COUNTERS: [HwCounter; 15] = [
+pub const COUNTERS: [HwCounter; 18] = [
     counter("out_of_buffer", |event| {
         matches!(
             event,
@@ -62,4 +74,7 @@ pub const COUNTERS: [HwCounter; 15] = [
     counter("resp_remote_access_errors", |event| {
         matches!(event, Event::Rejected { violation: Violation::Denied(_), .. })
     }),
+    fabric_counter("np_ecn_marked_roce_packets", |port| port.ecn_marked),
+    fabric_counter("np_cnp_sent", |port| port.cnps_sent),
+    fabric_counter("rp_cnp_handled", |port| port.cnps_handled),
 ];

@@ -14,7 +14,7 @@ use softib_fabric::fabric::{Fabric, Resolution};
 use softib_fabric::link::FlowId;
 use softib_ipc::channel::{Channel, Wait};
 use softib_ipc::doorbell::{Doorbell, PeerDoorbell};
-use softib_ipc::hw_counters::HwCounters;
+use softib_ipc::hw_counters::{self, HwCounters};
 use softib_ipc::packet_ring::{RxRing, TxRing};
 use softib_ipc::port_counters::{Direction, PortCounters, Traffic};
 use softib_ipc::protocol::{self, Notice, Peer, duplicates, exactly};
@@ -331,8 +331,9 @@ impl Adapters {
         }
     }
 
-    pub fn hw_counters(&self, port: PortId) -> HwCounters {
-        self.hw_counters.get(&port).copied().unwrap_or_default()
+    pub fn hw_counters(&self, port: PortId, fabric: &Fabric) -> HwCounters {
+        let counted = self.hw_counters.get(&port).copied().unwrap_or_default();
+        hw_counters::totals(counted, &fabric.subnet().counters(port))
     }
 
     /// Tells those that hold resolutions of an earlier epoch.

@@ -24,7 +24,7 @@ impl<O: Observer> Server<O> {
         let Self { adapters, fabric, .. } = self;
         Ok(self.node_trees.sysfs(node)?.read(path, |port| {
             adapters.count_direct_traffic(fabric);
-            (fabric.subnet().counters(port), adapters.hw_counters(port))
+            (fabric.subnet().counters(port), adapters.hw_counters(port, fabric))
         })?)
     }
 
@@ -64,7 +64,7 @@ impl<O: Observer> Server<O> {
                 hw_counters: device
                     .ports
                     .iter()
-                    .map(|port| self.adapters.hw_counters(port.id))
+                    .map(|port| self.adapters.hw_counters(port.id, &self.fabric))
                     .collect(),
                 queue_pairs: own.map(|(summary, client)| (summary, process(client))).collect(),
             }

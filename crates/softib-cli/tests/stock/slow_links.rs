@@ -41,6 +41,7 @@ fn a_standing_queue_on_roce_shows_as_marks_and_cnps() {
     );
     perftest(&shell, "ib_write_bw -s 100000 -n 5");
     let status = shell.status();
+    let in_sysfs = shell.run("cat /sys/class/infiniband/softib0/ports/1/hw_counters/np_cnp_sent");
     let counter = |node: usize, name: &str| {
         status["nodes"][node]["ports"][0]["counters"][name].as_u64().unwrap()
     };
@@ -53,6 +54,7 @@ fn a_standing_queue_on_roce_shows_as_marks_and_cnps() {
         cnps > 0 && (counter(0, "cnps_sent"), counter(1, "cnps_handled")) == (cnps, cnps),
         "{status}"
     );
+    assert_eq!(in_sysfs.stdout, format!("{cnps}\n"));
     assert_eq!(count("ip.dsfield.ecn == 3"), counter(0, "ecn_marked_packets"));
     shell.run("softib decode run.pcapng").assert_contains("CNP").assert_lacks("malformed");
 }

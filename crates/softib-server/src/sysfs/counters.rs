@@ -11,7 +11,7 @@ const WORD: u64 = 4;
 
 type Read = fn(&Counters) -> u64;
 
-const TRAFFIC: [(&str, Read); 11] = [
+const TRAFFIC: [(&str, Read); 12] = [
     ("port_xmit_data", |it| it.transmitted.bytes / WORD),
     ("port_rcv_data", |it| it.received.bytes / WORD),
     ("port_xmit_packets", |it| it.transmitted.packets),
@@ -23,10 +23,11 @@ const TRAFFIC: [(&str, Read); 11] = [
     ("link_downed", |it| it.link_downed.into()),
     ("port_xmit_discards", |it| it.transmit_discards.into()),
     ("port_rcv_switch_relay_errors", |it| it.switch_relay_errors.into()),
+    ("port_xmit_wait", |it| it.transmit_wait.as_micros() as u64),
 ];
 
 /// What our ports do not count. Their performance agents report zero too.
-const UNCOUNTED: [&str; 10] = [
+const UNCOUNTED: [&str; 9] = [
     "VL15_dropped",
     "excessive_buffer_overrun_errors",
     "link_error_recovery",
@@ -35,7 +36,6 @@ const UNCOUNTED: [&str; 10] = [
     "port_rcv_errors",
     "port_rcv_remote_physical_errors",
     "port_xmit_constraint_errors",
-    "port_xmit_wait",
     "symbol_error",
 ];
 
