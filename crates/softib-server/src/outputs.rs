@@ -145,7 +145,9 @@ impl<O: Observer> Server<O> {
         let now = self.clock.now();
         let handle = |port, frame| {
             self.taps.read(&self.clock, &mut self.fabric);
-            if self.fabric.is_attached(client) { self.fabric.handle_frame_of(now, Some(client), port, frame); }
+            if self.fabric.is_attached(client) {
+                self.fabric.handle_frame_of(now, Some(client), port, frame);
+            }
         };
         if let Err(error) = adapter.relay.receive_batch(handle) {
             self.report_trouble("relay a program's packets", &error);

@@ -143,7 +143,8 @@ pub(super) fn is_mad(frame: &Frame) -> bool {
 
 /// What `after=` counts on a rule that cuts a path. How many acknowledgements a transfer takes is up to timing.
 pub(super) fn is_counted(frame: &Frame) -> bool {
-    !is_mad(frame) && !matches!(operation(frame), None | Some(Operation::Ack | Operation::Nak))
+    !is_mad(frame)
+        && !matches!(operation(&frame.headers), None | Some(Operation::Ack | Operation::Nak))
 }
 
 fn mad_header(frame: &Frame) -> Option<mad::Header> {

@@ -309,9 +309,10 @@ impl Links {
     }
 }
 
-/// Only data between two programs on RoCE does.
+/// Only data between two programs on RoCEv2 does.
 fn takes_ecn(Frame { route, headers: Headers { bth, .. }, payload }: &Frame) -> bool {
     is_roce(route)
+        && route.global.is_some_and(|global| !global.is_roce_v1)
         && !route.is_multicast()
         && bth.dest_qp > Qpn::GSI
         && !bth.opcode.is_cnp()

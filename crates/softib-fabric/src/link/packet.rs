@@ -43,6 +43,7 @@ pub(super) struct Packet {
 /// With all headers and checksums.
 pub(super) fn wire_bytes(Frame { route, headers, payload }: &Frame) -> u32 {
     let envelope = match route.global {
+        Some(global) if global.is_roce_v1 => Ethernet::LEN + Grh::LEN + FCS_LEN,
         Some(global) if is_roce(route) => {
             let ip = if global.dgid.to_ip().is_ipv4() { Ipv4::LEN } else { Grh::LEN };
             Ethernet::LEN + ip + Udp::LEN + FCS_LEN
