@@ -1,6 +1,6 @@
 //! The `sys/` and `dev/` trees that a node's programs see over the machine's.
 //!
-//! Every run would pay for each file at start-up, so a port's directories are filled when a program first looks into
+//! Every run would pay for each file at start-up, so a device's directories are filled when a program first looks into
 //! them. The preload's `hooks/paths/overlay.rs` lists the places at which these trees show.
 
 mod counters;
@@ -76,5 +76,8 @@ fn tree_of(node: &Node, filled: BTreeSet<String>) -> Tree {
         ports += device.ports.len();
     }
     net::add(&mut tree, node, &functions);
+    for function in functions.into_values() {
+        tree.empty_until_demanded(function);
+    }
     tree
 }

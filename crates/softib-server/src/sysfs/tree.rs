@@ -119,6 +119,15 @@ impl Tree {
         }
     }
 
+    /// Like [`Self::on_demand`], for a directory to which links from outside were added along with its entries.
+    pub fn empty_until_demanded(&mut self, path: String) {
+        if !self.filled.contains(&path) {
+            let inside = format!("{path}/");
+            self.entries.retain(|other, _| !other.starts_with(&inside));
+            self.entries.insert(path, Entry::Unfilled);
+        }
+    }
+
     /// Changes the files under `root` from `old` to this tree. After an error it can be done again.
     pub fn write(&self, root: &Path, old: &Self) -> io::Result<()> {
         let place = |path: &str| root.join(&path[1..]);
