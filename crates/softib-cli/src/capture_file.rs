@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use softib_trace::capture::{Content, ReadError, Reader, Record};
+use softib_trace::capture::{Content, Next, ReadError, Reader, Record, Timestamp};
 use softib_trace::text::printable;
 
 use crate::message::say;
@@ -63,11 +63,16 @@ impl CaptureFile {
     }
 
     /// Visits the next frames. False at the end, or where the file is damaged.
-    pub fn read_some(&mut self, mut visit: impl FnMut(&Record<'_>)) -> bool {
+    pub fn read_some(&mut self, visit: impl FnMut(&Record<'_>)) -> bool {
+        self.read_until(Timestamp::MAX, visit) != Next::End
+    }
+
+    /// The same, but it stops before a frame that is later than `limit`.
+    pub fn read_until(&mut self, limit: Timestamp, mut visit: impl FnMut(&Record<'_>)) -> Next {
         if self.show_progress_at.take_if(|at| *at <= Instant::now()).is_some() {
             self.progress.set_draw_target(ProgressDrawTarget::stderr());
         }
-        let outcome = self.reader.read_some(|record| {
+        let outcome = self.reader.read_until(limit, |record| {
             match record.content {
                 Content::UnknownLink(link_type) => _ = self.unknown_links.insert(link_type),
                 Content::Cut => self.cut += 1,
@@ -76,12 +81,12 @@ impl CaptureFile {
             }
             visit(record);
         });
-        let has_more = matches!(outcome, Ok(true));
+        let next = *outcome.as_ref().unwrap_or(&Next::End);
         self.stopped = outcome.err();
-        if !has_more {
+        if next == Next::End {
             self.progress.finish_and_clear();
         }
-        has_more
+        next
     }
 
     /// Why the reading ended early, if it did.

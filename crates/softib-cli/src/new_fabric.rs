@@ -137,7 +137,8 @@ impl FabricArgs {
             self.limits.iter().try_for_each(|limit| limit.apply(&mut device.limits))?;
         }
         let fabric = Fabric::new(&topology, options)?;
-        Ok(Plan { fabric, endpoint, time_scale: self.time_scale.unwrap_or(1) })
+        let link_layer = if topology.has_roce() { LinkLayer::Roce } else { LinkLayer::InfiniBand };
+        Ok(Plan { fabric, link_layer, endpoint, time_scale: self.time_scale.unwrap_or(1) })
     }
 
     /// Does the waiting that [`Self::open_outputs`] would else do with signals caught.
@@ -163,6 +164,7 @@ impl FabricArgs {
     pub fn open_outputs(&self, reports: &ReportArgs, observers: &mut Observers) -> Result<()> {
         self.ensure_distinct_files(reports)?;
         observers.recorder = self.capture.start(observers.epoch)?;
+        observers.recorder.declare(observers.link_layer);
         observers.choices = self.schedule.start()?;
         observers.diagnoser.open_outputs(reports)
     }
@@ -183,6 +185,7 @@ impl FabricArgs {
 /// A fabric that has no files or sockets yet.
 pub struct Plan {
     fabric: Fabric,
+    link_layer: LinkLayer,
     endpoint: Option<Endpoint>,
     time_scale: u32,
 }
@@ -202,6 +205,7 @@ impl Plan {
             )
         })?;
         observers.epoch = SystemTime::now();
+        observers.link_layer = self.link_layer;
         let clock = Clock::start(self.time_scale);
         let mut server = Server::new(directory, self.fabric, clock, observers)
             .context("cannot start the fabric")?;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use rustix::process::Pid;
-use softib_core::device::PortId;
+use softib_core::device::{LinkLayer, PortId};
 use softib_core::route::Frame;
 use softib_core::severity::Severity;
 use softib_core::time::Instant;
@@ -34,6 +34,8 @@ pub struct Observers {
     log: LogLevel,
     /// When the fabric's clock started.
     pub epoch: SystemTime,
+    /// RoCE if any port is.
+    pub link_layer: LinkLayer,
     pub diagnoser: Diagnoser,
     pub recorder: Recorder,
     pub choices: ChoiceLog,
@@ -56,6 +58,7 @@ impl Observers {
         Ok(Self {
             log,
             epoch: SystemTime::now(),
+            link_layer: LinkLayer::default(),
             diagnoser: Diagnoser::new(reports, telling)?,
             recorder: Recorder::Off,
             choices: ChoiceLog::Off,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
+use softib_core::device::LinkLayer;
 use softib_core::route::Frame;
 use softib_core::time::Instant;
 use softib_fabric::event::Record;
@@ -73,6 +74,10 @@ impl Recorder {
         if record.event.is_failure() {
             self.write(|writer| writer.comment(record.time, record.to_string()));
         }
+    }
+
+    pub fn declare(&mut self, link: LinkLayer) {
+        self.write(|writer| writer.declare(link));
     }
 
     pub fn flush(&mut self) {

@@ -159,6 +159,57 @@ fn a_run_on_roce_is_captured() {
 }
 
 #[test]
+fn every_tool_opens_a_capture_of_nothing_or_of_only_an_event() {
+    let shell = Shell::plain();
+    for (options, frames) in [
+        ("-- true", 0),
+        ("--link roce -- true", 0),
+        ("--fault 'fail ibv_alloc_pd' -- sh -c 'ibv_rc_pingpong; sleep 0.2; ibstat; sminfo'", 3),
+    ] {
+        shell.run(&format!("softib run --capture run.pcapng {options}"));
+        for reader in
+            ["tcpdump -qr - <run.pcapng | sed /0x0/d", "editcap run.pcapng - | tshark -r -"]
+        {
+            let count = shell.run(&format!("{reader} | wc -l")).stdout;
+            assert_eq!(count.trim().parse::<u32>().unwrap().min(3), frames, "{options}: {reader}");
+        }
+    }
+}
+
+#[test]
+fn a_capture_of_both_link_layers_splits_as_the_manual_says() {
+    let shell = Shell::plain();
+    let ports = "[{}, { link_layer = 'roce', addresses = ['10.0.0.1'] }]";
+    shell.write("both.toml", format!("version = 1\nnode = [{{ name = 'a', device = {ports} }}]"));
+    shell.run("softib run --topology both.toml --capture run.pcapng -- sh -c 'sminfo; rping -c -a 10.0.0.1; true'");
+    let manual = crate::harness::read("docs/captures.md");
+    for line in manual.lines().filter(|line| line.contains("| editcap -T")) {
+        shell.run(line);
+    }
+    shell.run("tcpdump -nr - <roce.pcapng").assert_contains("10.0.0.1.4791: UDP");
+    shell.run("tcpdump -r - <ib.pcapng && tshark -r ib.pcapng").assert_contains("SMInfo");
+}
+
+#[test]
+fn captures_of_both_ends_are_explained_as_one() {
+    let shell = with_recording("rping-ipv6");
+    shell.run("editcap -t 0.3 in.pcap late.pcap && mergecap -w merged.pcapng in.pcap late.pcap");
+    let alone = explain(&shell, "in.pcap");
+    for files in ["in.pcap late.pcap", "late.pcap - <in.pcap", "merged.pcapng"] {
+        let report = explain(&shell, files);
+        assert_eq!(report["findings"], alone["findings"], "{files}");
+        assert_eq!(
+            report["connections"][0]["active"], alone["connections"][0]["active"],
+            "{files}"
+        );
+        assert_eq!(report["totals"]["copies"], alone["totals"]["packets"], "{files}");
+    }
+    shell
+        .run("softib explain in.pcap late.pcap")
+        .assert_contains("late.pcap, whose clock is 0.300000 s ahead");
+}
+
+#[test]
 fn a_killed_run_leaves_its_packets_and_events() {
     let shell = Shell::plain();
     let run = shell.spawn("exec softib run --capture run.pcapng --snap-length 200 -- sh -c 'rping -c -a 127.0.0.1; sleep 100'");

@@ -204,6 +204,10 @@ impl DeviceSpec {
 }
 
 impl Topology {
+    pub fn has_roce(&self) -> bool {
+        self.devices.iter().flat_map(|device| &device.ports).any(|port| port.ethernet.is_some())
+    }
+
     /// Gives every port this MTU.
     pub fn set_mtu(&mut self, mtu: Mtu) {
         for port in self.devices.iter_mut().flat_map(|device| &mut device.ports) {

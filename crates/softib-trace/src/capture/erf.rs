@@ -5,6 +5,7 @@ use std::time::Duration;
 use softib_wire::packet::Start;
 use zerocopy::{FromBytes, Immutable, IntoBytes, big_endian, little_endian};
 
+const ETHERNET: u8 = 2;
 const INFINIBAND: u8 = 21;
 const VARYING_LENGTH: u8 = 0x04;
 /// Set in the type, and then in each extension header, when another extension header follows.
@@ -40,6 +41,11 @@ impl Header {
     }
 }
 
+pub(super) fn wrap_ethernet(time: Duration, frame: &[u8]) -> Vec<u8> {
+    let header = Header::infiniband(time, ETHERNET_PADDING + frame.len(), frame.len());
+    [Header { kind: ETHERNET, ..header }.as_bytes(), &[0; ETHERNET_PADDING], frame].concat()
+}
+
 /// The packet in a record, if it may be RDMA, and its length on the wire.
 pub(super) fn unwrap(record: &[u8]) -> Option<(Start, &[u8], usize)> {
     let (header, mut rest) = Header::read_from_prefix(record).ok()?;
@@ -49,7 +55,7 @@ pub(super) fn unwrap(record: &[u8]) -> Option<(Start, &[u8], usize)> {
     }
     let (start, bytes) = match header.kind & !EXTENDED {
         INFINIBAND => (Start::Lrh, rest),
-        2 | 11 | 16 | 20 => (Start::Ethernet, rest.get(ETHERNET_PADDING..)?),
+        ETHERNET | 11 | 16 | 20 => (Start::Ethernet, rest.get(ETHERNET_PADDING..)?),
         22 | 23 => (Start::Ip, rest),
         _ => return None,
     };

@@ -1,10 +1,14 @@
 //! Finds the RDMA packet in a record of any link type.
 
+use std::hash::{Hash, Hasher};
+
 use pcap_file::DataLink;
 use softib_wire::Error;
 use softib_wire::packet::{Dissection, EtherType, RawPacket, Start};
 
-use super::erf;
+use super::{erf, tunnel};
+
+const MAX_TUNNELS: usize = 4;
 
 /// What a record holds.
 #[derive(Debug)]
@@ -23,30 +27,43 @@ pub enum Content<'a> {
 }
 
 impl<'a> Content<'a> {
-    pub(super) fn new(link_type: DataLink, data: &'a [u8], original_len: usize) -> Self {
+    /// What tells the places of capture on one interface apart goes to `point`.
+    pub(super) fn new(
+        link_type: u16,
+        data: &'a [u8],
+        original_len: usize,
+        point: &mut impl Hasher,
+    ) -> Self {
         let after = |len: usize, start: Option<Start>| {
             Some((start?, data.get(len..)?, original_len.saturating_sub(len)))
         };
-        let cooked = |at: usize| {
+        let mut cooked = |at: usize, origin: std::ops::Range<usize>| {
+            data.get(origin)?.hash(point);
             let ether_type = u16::from_be_bytes(*data.get(at..)?.first_chunk()?);
             Some(Start::After(EtherType(ether_type)))
         };
-        let packet = match link_type {
+        let packet = match DataLink::from(u32::from(link_type)) {
             DataLink::ETHERNET => after(0, Some(Start::Ethernet)),
             DataLink::INFINIBAND => after(0, Some(Start::Lrh)),
             DataLink::RAW | DataLink::IPV4 | DataLink::IPV6 => after(0, Some(Start::Ip)),
             // What older tools wrote for raw IP.
             DataLink::Unknown(12 | 14) => after(0, Some(Start::Ip)),
             DataLink::NULL | DataLink::LOOP => after(4, Some(Start::Ip)),
-            DataLink::LINUX_SLL => after(16, cooked(14)),
-            DataLink::LINUX_SLL2 => after(20, cooked(0)),
+            DataLink::LINUX_SLL => after(16, cooked(14, 0..2)),
+            DataLink::LINUX_SLL2 => after(20, cooked(0, 4..11)),
             DataLink::ERF => erf::unwrap(data),
             other => return Self::UnknownLink(other.into()),
         };
-        match packet {
-            Some((start, bytes, wire_len)) => Self::of_packet(start, bytes, wire_len),
-            None => Self::Other,
+        let Some((mut start, mut bytes, wire_len)) = packet else { return Self::Other };
+        let mut content = Self::of_packet(start, bytes, wire_len);
+        for _ in 0..MAX_TUNNELS {
+            let Self::Other = content else { break };
+            let Some(inner) = tunnel::unwrap(start, bytes, point) else { break };
+            (start, bytes) = inner;
+            // A switch may cut what it mirrors, and does not tell the length that it had.
+            content = Self::of_packet(start, bytes, u16::MAX.into());
         }
+        content
     }
 
     fn of_packet(start: Start, bytes: &'a [u8], wire_len: usize) -> Self {

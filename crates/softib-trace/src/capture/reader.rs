@@ -1,17 +1,16 @@
 //! Reads pcap and pcapng, gzipped or not, from a stream, in memory that does not grow.
 
 use std::borrow::Cow;
+use std::hash::Hasher;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
-use pcap_file::pcap::{PcapParseError, PcapParser, PcapTsResolution};
-use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketOption;
-use pcap_file::pcapng::blocks::opt_common::CommonOption;
-use pcap_file::pcapng::{Block, PcapNgParseError, PcapNgParser, RawBlock, blocks};
-use pcap_file::{DataLink, Endianness};
+use rustc_hash::FxHasher;
 
 use super::Content;
+use super::format::{self, Failure, Format, Item, Stored, Timestamp};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const CHUNK_LEN: usize = 256 << 10;
@@ -36,149 +35,21 @@ pub struct Record<'a> {
     pub frame: u64,
     /// Since the first frame.
     pub time: Duration,
+    pub timestamp: Timestamp,
+    /// The same for all frames of one interface or mirror.
+    pub point: u64,
     pub content: Content<'a>,
-    pub comments: Vec<&'a str>,
+    pub comments: Vec<Cow<'a, str>>,
 }
 
-/// A frame as its file has it.
-struct Stored<'a> {
-    /// Since 1970. pcapng's simple packets have none.
-    time: Option<Duration>,
-    link_type: DataLink,
-    original_len: u32,
-    data: Cow<'a, [u8]>,
-    options: Vec<EnhancedPacketOption<'a>>,
-}
-
-enum Item<'a> {
-    Packet(Stored<'a>),
-    /// Not a packet, though Wireshark gives it a frame number.
-    Numbered,
-    Unnumbered,
-}
-
-enum Failure {
-    /// The bytes end inside a record of at least this length.
-    Incomplete(usize),
-    Damaged(String),
-}
-
-/// An error and its sources on one line.
-fn damaged(error: &dyn std::error::Error) -> Failure {
-    let causes = std::iter::successors(Some(error), |error| error.source());
-    let causes: Vec<_> = causes.map(ToString::to_string).collect();
-    Failure::Damaged(format!("it is damaged ({})", causes.join(": ")))
-}
-
-impl From<PcapParseError> for Failure {
-    fn from(error: PcapParseError) -> Self {
-        match error {
-            PcapParseError::IncompleteBuffer(needed, _) => Self::Incomplete(needed),
-            error => damaged(&error),
-        }
-    }
-}
-
-impl From<PcapNgParseError> for Failure {
-    fn from(error: PcapNgParseError) -> Self {
-        match error {
-            PcapNgParseError::IncompleteBuffer(needed, _) => Self::Incomplete(needed),
-            error => damaged(&error),
-        }
-    }
-}
-
-enum Format {
-    /// The file's header is still to come.
-    Unknown,
-    Pcap(PcapParser),
-    PcapNg(PcapNgParser),
-}
-
-impl Format {
-    fn next<'a>(&mut self, bytes: &'a [u8]) -> Result<(&'a [u8], Item<'a>), Failure> {
-        match self {
-            Self::Unknown if is_pcapng(bytes) => {
-                let (rest, parser) = PcapNgParser::new(bytes)?;
-                *self = Self::PcapNg(parser);
-                Ok((rest, Item::Unnumbered))
-            }
-            Self::Unknown => {
-                let (rest, parser) = PcapParser::new(bytes)?;
-                *self = Self::Pcap(parser);
-                Ok((rest, Item::Unnumbered))
-            }
-            Self::Pcap(parser) => {
-                let ((rest, raw), header) = (parser.next_raw_packet(bytes)?, parser.header());
-                let fraction = match header.ts_resolution {
-                    PcapTsResolution::MicroSecond => Duration::from_micros(raw.ts_frac.into()),
-                    PcapTsResolution::NanoSecond => Duration::from_nanos(raw.ts_frac.into()),
-                };
-                let stored = Stored {
-                    time: Some(Duration::from_secs(raw.ts_sec.into()) + fraction),
-                    // The upper half says whether frames keep their FCS.
-                    link_type: (u32::from(header.datalink) & 0xffff).into(),
-                    original_len: raw.orig_len,
-                    data: raw.data,
-                    options: Vec::new(),
-                };
-                Ok((rest, Item::Packet(stored)))
-            }
-            Self::PcapNg(parser) => {
-                let (rest, block) = parser.next_raw_block(bytes)?;
-                Ok((rest, item_of_block(parser, block)?))
-            }
-        }
-    }
-}
-
-fn is_pcapng(bytes: &[u8]) -> bool {
-    bytes.starts_with(&blocks::SECTION_HEADER_BLOCK.to_be_bytes())
-}
-
-fn is_pcap(bytes: &[u8]) -> bool {
-    matches!(bytes, [0xa1, 0xb2, ..] | [_, _, 0xb2, 0xa1, ..])
-}
-
-fn item_of_block<'a>(parser: &PcapNgParser, raw: RawBlock<'a>) -> Result<Item<'a>, Failure> {
-    match raw.type_ {
-        blocks::ENHANCED_PACKET_BLOCK | blocks::SIMPLE_PACKET_BLOCK | blocks::PACKET_BLOCK => {}
-        blocks::SYSTEMD_JOURNAL_EXPORT_BLOCK
-        | blocks::CUSTOM_BLOCK_COPIABLE
-        | blocks::CUSTOM_BLOCK_NON_COPIABLE => return Ok(Item::Numbered),
-        _ => return Ok(Item::Unnumbered),
-    }
-    let block = raw.clone().try_into_block(parser.state()).or_else(|error| {
-        let bare = without_options(raw, parser.state().endianness());
-        bare.and_then(|raw| raw.try_into_block(parser.state()).ok()).ok_or_else(|| damaged(&error))
-    })?;
-    let (interface, time, original_len, data, options) = match block {
-        Block::EnhancedPacket(b) => {
-            (b.interface_id, Some(b.timestamp), b.original_len, b.data, b.options)
-        }
-        Block::Packet(b) => {
-            (b.interface_id.into(), Some(b.timestamp), b.original_len, b.data, Vec::new())
-        }
-        Block::SimplePacket(b) => (0, None, b.original_len, b.data, Vec::new()),
-        _ => return Ok(Item::Unnumbered),
-    };
-    Ok(parser.interfaces().get(interface as usize).map_or(Item::Numbered, |interface| {
-        Item::Packet(Stored { time, link_type: interface.linktype, original_len, data, options })
-    }))
-}
-
-/// A packet is worth reading even if, say, its comment is not UTF-8.
-fn without_options(raw: RawBlock<'_>, endianness: Endianness) -> Option<RawBlock<'_>> {
-    const CAPTURED_LEN_OFFSET: usize = 12;
-    const DATA_OFFSET: usize = 20;
-    let Cow::Borrowed(body) = raw.body else { return None };
-    let len = *body.get(CAPTURED_LEN_OFFSET..)?.first_chunk()?;
-    let len = match endianness {
-        Endianness::Big => u32::from_be_bytes(len),
-        Endianness::Little => u32::from_le_bytes(len),
-    };
-    let body = body.get(..DATA_OFFSET + (len as usize).next_multiple_of(4))?;
-    Some(RawBlock { body: body.into(), ..raw })
+/// Where a reader has stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    /// It has to wait for more input.
+    More,
+    /// Before a frame of this time.
+    At(Timestamp),
+    End,
 }
 
 /// Reads up to four bytes, and gives a stream that still starts with them.
@@ -199,13 +70,14 @@ pub struct Reader<'r> {
     input: Box<dyn Read + 'r>,
     format: Format,
     buffer: Vec<u8>,
-    /// The bytes of `buffer` in use.
-    filled: usize,
-    /// Where in the uncompressed file `buffer` starts.
+    /// The bytes of `buffer` that are not yet taken.
+    unread: Range<usize>,
+    needs_input: bool,
+    /// Where in the uncompressed file they start.
     offset: u64,
     frames: u64,
-    first_time: Option<Duration>,
-    time: Duration,
+    first_time: Option<Timestamp>,
+    time: Timestamp,
 }
 
 impl<'r> Reader<'r> {
@@ -217,65 +89,102 @@ impl<'r> Reader<'r> {
         if magic.is_empty() {
             return Err(ReadError::Empty);
         }
-        if !is_pcap(&magic) && !is_pcapng(&magic) {
+        if !format::is_known(&magic) {
             return Err(ReadError::NotACapture(magic));
         }
         Ok(Self {
             input,
             format: Format::Unknown,
             buffer: vec![0; CHUNK_LEN],
-            filled: 0,
+            unread: 0..0,
+            needs_input: true,
             offset: 0,
             frames: 0,
             first_time: None,
-            time: Duration::ZERO,
+            time: 0,
         })
     }
 
     /// Waits for more input and visits the frames that it completes. False at the end of the file.
     ///
     /// Between calls a caller may flush its output, so that a live pipe is shown as it comes.
-    pub fn read_some(&mut self, mut visit: impl FnMut(&Record<'_>)) -> Result<bool, ReadError> {
-        if !self.fill()? {
-            let is_whole = self.filled == 0;
-            return if is_whole { Ok(false) } else { Err(self.stopped("it is cut short".into())) };
+    pub fn read_some(&mut self, visit: impl FnMut(&Record<'_>)) -> Result<bool, ReadError> {
+        Ok(self.read_until(Timestamp::MAX, visit)? != Next::End)
+    }
+
+    /// The same, but it stops before a frame that is later than `limit`.
+    pub fn read_until(
+        &mut self,
+        limit: Timestamp,
+        mut visit: impl FnMut(&Record<'_>),
+    ) -> Result<Next, ReadError> {
+        if std::mem::take(&mut self.needs_input) && !self.fill()? {
+            self.needs_input = true;
+            let is_whole = self.unread.is_empty();
+            return if is_whole {
+                Ok(Next::End)
+            } else {
+                Err(self.stopped("it is cut short".into()))
+            };
         }
-        let mut rest = &self.buffer[..self.filled];
         let failure = loop {
-            let item;
-            (rest, item) = match self.format.next(rest) {
+            let (rest, item) = match self.format.next(&self.buffer[self.unread.clone()]) {
                 Ok(next) => next,
                 Err(failure) => break failure,
             };
-            self.frames += u64::from(!matches!(item, Item::Unnumbered));
-            if let Item::Packet(stored) = item {
-                if let Some(time) = stored.time {
-                    self.time = time.saturating_sub(*self.first_time.get_or_insert(time));
+            if let Item::Packet(stored) = &item {
+                self.time = stored.time.unwrap_or(self.time);
+                if self.time > limit {
+                    return Ok(Next::At(self.time));
                 }
-                visit(&stored.record(self.frames, self.time));
+                self.first_time = self.first_time.or(stored.time);
+                visit(&self.record(stored));
             }
+            self.frames += u64::from(!matches!(item, Item::Unnumbered));
+            let used = self.unread.len() - rest.len();
+            self.unread.start += used;
+            self.offset += used as u64;
         };
-        let used = self.filled - rest.len();
-        self.buffer.copy_within(used..self.filled, 0);
-        self.filled -= used;
-        self.offset += used as u64;
-        match failure {
-            Failure::Incomplete(..=MAX_RECORD_LEN) => Ok(true),
-            Failure::Incomplete(len) => {
-                Err(self.stopped(format!("it is damaged (a record claims {len} bytes)")))
+        self.needs_input = true;
+        let damage = match failure {
+            Failure::Incomplete(missing) if self.unread.len() + missing <= MAX_RECORD_LEN => {
+                return Ok(Next::More);
             }
-            Failure::Damaged(cause) => Err(self.stopped(cause)),
+            Failure::Incomplete(missing) => {
+                format!("a record claims {} bytes", self.unread.len() + missing)
+            }
+            Failure::Damaged(cause) => cause.into(),
+        };
+        Err(self.stopped(format!("it is damaged ({damage})")))
+    }
+
+    fn record<'a>(&self, stored: &'a Stored<'_>) -> Record<'a> {
+        let mut point = FxHasher::default();
+        point.write_u32(stored.interface);
+        let content =
+            Content::new(stored.link_type, stored.data, stored.original_len as usize, &mut point);
+        Record {
+            frame: self.frames + 1,
+            time: elapsed(self.first_time.unwrap_or(self.time), self.time),
+            timestamp: self.time,
+            point: point.finish(),
+            content,
+            comments: stored.comments().map(String::from_utf8_lossy).collect(),
         }
     }
 
     fn fill(&mut self) -> Result<bool, ReadError> {
-        if self.filled == self.buffer.len() {
-            self.buffer.resize(self.filled + CHUNK_LEN, 0);
+        if self.unread.start > 0 {
+            self.buffer.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        if self.unread.end == self.buffer.len() {
+            self.buffer.resize(self.unread.end + CHUNK_LEN, 0);
         }
         loop {
-            match self.input.read(&mut self.buffer[self.filled..]) {
+            match self.input.read(&mut self.buffer[self.unread.end..]) {
                 Ok(count) => {
-                    self.filled += count;
+                    self.unread.end += count;
                     return Ok(count > 0);
                 }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -292,13 +201,7 @@ impl<'r> Reader<'r> {
     }
 }
 
-impl Stored<'_> {
-    fn record(&self, frame: u64, time: Duration) -> Record<'_> {
-        let comments = self.options.iter().filter_map(|option| match option {
-            EnhancedPacketOption::Common(CommonOption::Comment(text)) => Some(&**text),
-            _ => None,
-        });
-        let content = Content::new(self.link_type, &self.data, self.original_len as usize);
-        Record { frame, time, content, comments: comments.collect() }
-    }
+/// Zero if `to` is the earlier.
+pub(crate) fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
+    Duration::from_nanos((to - from).clamp(0, u64::MAX.into()) as u64)
 }

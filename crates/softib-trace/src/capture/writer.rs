@@ -12,6 +12,7 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
+use softib_core::device::LinkLayer;
 use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
 use softib_fabric::fabric::Excerpt;
@@ -135,6 +136,12 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
+    /// Describes the first interface at once: tcpdump opens no file without one.
+    pub fn declare(&mut self, link: LinkLayer) -> io::Result<()> {
+        self.interface(if link == LinkLayer::Roce { DataLink::ETHERNET } else { DataLink::ERF })?;
+        self.flush()
+    }
+
     /// Writes out everything so far. Call it before going idle, and at the end.
     pub fn flush(&mut self) -> io::Result<()> {
         self.release()?;
@@ -146,13 +153,7 @@ impl<W: Write> Writer<W> {
         self.epoch + Duration::from_nanos(time.0)
     }
 
-    fn hold(
-        &mut self,
-        link_type: DataLink,
-        timestamp: Duration,
-        data: Vec<u8>,
-        len: usize,
-    ) -> io::Result<()> {
+    fn interface(&mut self, link_type: DataLink) -> io::Result<u32> {
         let interfaces = self.blocks.interfaces();
         let known = interfaces.iter().position(|interface| interface.linktype == link_type);
         let interface_id = known.unwrap_or(interfaces.len()) as u32;
@@ -164,18 +165,40 @@ impl<W: Write> Writer<W> {
             ];
             self.blocks.write_pcapng_block(interface).map_err(io::Error::other)?;
         }
+        Ok(interface_id)
+    }
+
+    fn hold(
+        &mut self,
+        link_type: DataLink,
+        timestamp: Duration,
+        data: Vec<u8>,
+        len: usize,
+    ) -> io::Result<()> {
+        let interface_id = self.interface(link_type)?;
         let (original_len, data, options) = (len as u32, data.into(), Vec::new());
         self.held =
             Some(EnhancedPacketBlock { interface_id, timestamp, original_len, data, options });
         Ok(())
     }
 
+    /// It has the file's first link type, since tcpdump reads only one.
+    fn hold_note(&mut self) -> io::Result<()> {
+        let header = Ethernet { ether_type: NOTE_TYPE, ..Ethernet::default() }.to_bytes();
+        let mut note = [&header[..], b"softib event"].concat();
+        let timestamp = self.timestamp(self.comment_time);
+        let link_type =
+            self.blocks.interfaces().first().map_or(DataLink::ETHERNET, |it| it.linktype);
+        if link_type == DataLink::ERF {
+            note = erf::wrap_ethernet(timestamp, &note);
+        }
+        let len = note.len();
+        self.hold(link_type, timestamp, note, len)
+    }
+
     fn release(&mut self) -> io::Result<()> {
         if self.held.is_none() && !self.comments.is_empty() {
-            let header = Ethernet { ether_type: NOTE_TYPE, ..Ethernet::default() }.to_bytes();
-            let note = [&header[..], b"softib event"].concat();
-            let len = note.len();
-            self.hold(DataLink::ETHERNET, self.timestamp(self.comment_time), note, len)?;
+            self.hold_note()?;
         }
         let Some(mut block) = self.held.take() else { return Ok(()) };
         let comments = self.comments.drain(..).map(|text| CommonOption::Comment(text.into()));

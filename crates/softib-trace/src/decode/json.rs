@@ -1,5 +1,7 @@
 //! A packet as a line of `softib decode --json`. docs/captures.md lists the fields, which we keep.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use softib_wire::packet::{Dissection, Link, Network, Packet};
 
@@ -31,7 +33,7 @@ pub(super) struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    comments: &'a [&'a str],
+    comments: &'a [Cow<'a, str>],
     #[serde(skip_serializing_if = "Option::is_none")]
     headers: Option<Sections>,
 }

@@ -5,10 +5,12 @@ use softib_wire::cm::{AprStatus, Kind, RejectReason, SidrStatus};
 use softib_wire::packet::{NakCode, Opcode, Reth};
 use softib_wire::{Error, Psn};
 
+use super::Frame;
+
 /// The first packet of a message.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Request {
-    pub frame: u64,
+    pub frame: Frame,
     pub opcode: Opcode,
     pub psn: Psn,
     pub memory: Option<Reth>,
@@ -46,10 +48,11 @@ pub(super) enum Cause {
     SequenceNak { expected: Psn },
     PsnMismatch { expected: Psn, sent: Psn },
     Nak { code: NakCode, psn: Psn, request: Option<Request> },
+    PsnReused { psn: Psn, opcode: Opcode, frame: Frame, other: Frame },
     ReadRetry { psn: Psn },
-    Retransmission { psn: Psn, was_acknowledged: bool },
+    Retransmission { psn: Psn, was_acknowledged: bool, has_other_data: bool },
     NoResponse { psn: Psn },
-    BadIcrc,
+    BadIcrc { is_roce: bool },
     BadVcrc,
     Malformed(Error),
 }
@@ -71,10 +74,11 @@ impl Cause {
             Self::Nak { code: NakCode::REMOTE_ACCESS_ERROR, .. } => "remote_access_nak",
             Self::Nak { code: NakCode::REMOTE_OPERATION_ERROR, .. } => "remote_operation_nak",
             Self::Nak { .. } => "invalid_request_nak",
+            Self::PsnReused { .. } => "psn_reused",
             Self::ReadRetry { .. } => "read_retry",
             Self::Retransmission { .. } => "retransmission",
             Self::NoResponse { .. } => "no_response",
-            Self::BadIcrc => "bad_icrc",
+            Self::BadIcrc { .. } => "bad_icrc",
             Self::BadVcrc => "bad_vcrc",
             Self::Malformed(_) => "malformed",
         }

@@ -107,13 +107,13 @@ impl Connection {
             false
         } else if opcode.is_response() {
             self.ends[side.other() as usize].requester.on_response(
-                headers,
+                found,
                 (side, at),
                 &mut self.troubles,
             )
         } else {
             self.ends[side as usize].requester.on_request(
-                headers,
+                found,
                 mtu,
                 (side, at),
                 &mut self.troubles,

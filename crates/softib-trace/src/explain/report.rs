@@ -12,7 +12,7 @@ use super::ladder::{Ladder, Row};
 use super::timeline::Timeline;
 use super::trouble::{Trouble, Troubles};
 use super::wording::{Words, describe};
-use super::{Side, timeout};
+use super::{Frame, Side, timeout};
 use crate::address::Address;
 use crate::decode::mad::ip_header;
 
@@ -27,6 +27,8 @@ fn any_seconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result<
 /// What a capture holds. `Display` gives the form for a terminal.
 #[derive(Serialize)]
 pub struct Report {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) files: Vec<File>,
     pub(super) findings: Vec<Finding>,
     pub(super) connections: Vec<Summary>,
     pub(super) comments: Vec<Comment>,
@@ -34,6 +36,14 @@ pub struct Report {
     pub(super) stopped: Option<String>,
     #[serde(skip)]
     pub(super) timeline: Timeline,
+}
+
+/// One of several captures.
+#[derive(Serialize)]
+pub(super) struct File {
+    pub name: String,
+    /// The seconds that were taken off its times.
+    pub clock_lead: f64,
 }
 
 #[derive(Default, Serialize)]
@@ -47,8 +57,11 @@ pub(super) struct Totals {
     /// MADs other than readable CM messages.
     pub management_packets: u64,
     pub cut_packets: u64,
-    /// Frames that show a packet again, from another interface.
+    /// Frames that show a packet again, as it was captured at another point.
     pub copies: u64,
+    /// Whether only their number shows that they are copies.
+    #[serde(skip)]
+    pub is_doubled: bool,
     /// Packets of connections beyond the most that we follow.
     pub untracked_packets: u64,
     pub comments: u64,
@@ -57,7 +70,9 @@ pub(super) struct Totals {
 /// A comment in the file, such as an event that `softib run --capture` recorded.
 #[derive(Serialize)]
 pub(super) struct Comment {
-    pub frame: u64,
+    pub frame: Frame,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<u32>,
     pub count: u64,
     pub text: String,
 }
@@ -70,7 +85,9 @@ pub(super) struct Finding {
     pub message: String,
     pub advice: String,
     pub count: u64,
-    pub frames: Vec<u64>,
+    pub frames: Vec<Frame>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub frame_files: Vec<u32>,
     #[serde(skip)]
     pub has_more_frames: bool,
     #[serde(serialize_with = "seconds")]
@@ -88,8 +105,12 @@ pub(super) struct Summary {
     pub active: Party,
     pub passive: Party,
     pub agreed: Option<Agreement>,
-    pub first_frame: u64,
-    pub last_frame: u64,
+    pub first_frame: Frame,
+    pub last_frame: Frame,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_file: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_file: Option<u32>,
     #[serde(serialize_with = "seconds")]
     pub start: Duration,
     #[serde(serialize_with = "seconds")]
@@ -133,12 +154,21 @@ pub(super) struct Agreement {
 
 impl Report {
     pub(super) fn new(
+        files: Vec<File>,
         totals: Totals,
         comments: Vec<Comment>,
         timeline: Timeline,
         stopped: Option<String>,
     ) -> Self {
-        Self { findings: Vec::new(), connections: Vec::new(), comments, totals, stopped, timeline }
+        Self {
+            files,
+            findings: Vec::new(),
+            connections: Vec::new(),
+            comments,
+            totals,
+            stopped,
+            timeline,
+        }
     }
 
     pub(super) fn add_findings(
@@ -179,6 +209,7 @@ impl Finding {
             advice,
             count: trouble.count,
             frames: trouble.frames.clone(),
+            frame_files: trouble.frames.iter().filter_map(|frame| frame.file).collect(),
             has_more_frames: trouble.has_more_frames,
             time: trouble.first.time,
             time_lost: trouble.time_lost,
@@ -200,6 +231,8 @@ impl Summary {
             agreed: Agreement::new(&connection),
             first_frame: first.frame,
             last_frame: connection.last.frame,
+            first_file: first.frame.file,
+            last_file: connection.last.frame.file,
             start: first.time,
             duration: connection.last.time.saturating_sub(first.time),
             setup_time: established.map(|at| at.time.saturating_sub(first.time)),

@@ -1,20 +1,13 @@
 //! Follows the PSNs of one side's requests, and the responses to them.
 
-use std::collections::VecDeque;
-
-use softib_wire::packet::{Headers, Message, NakCode, Operation, Reth, Syndrome};
+use softib_wire::packet::{Dissection, Message, NakCode, Operation, Syndrome};
 use softib_wire::{Mtu, Psn};
 
-use super::cause::{Cause, Request};
+use super::cause::Cause;
+use super::history::{History, Likeness, WINDOW};
 use super::trouble::{Trouble, Troubles};
 use super::{At, Side};
 
-/// How many messages are remembered, to say which one a NAK refused.
-const RECENT_REQUESTS: usize = 64;
-/// How many packets are remembered, to say which frame was lost.
-const RECENT_PACKETS: usize = 128;
-/// PSNs further apart than this belong to different lives of a queue pair.
-const WINDOW: i32 = 1 << 20;
 /// A responder that expects a PSN this far from all that were sent was set up with another.
 const MISMATCH: i32 = 1 << 12;
 
@@ -38,9 +31,7 @@ pub(super) struct Requester {
     /// The latest stretch of skipped PSNs.
     hole: Option<(Psn, Psn)>,
     last_activity: At,
-    recent: VecDeque<Request>,
-    /// The PSNs and frames of the latest requests and READ responses.
-    frames: VecDeque<(Psn, u64)>,
+    history: History,
     /// A NAK that asks for a resend which has not begun.
     nak: Option<Round>,
     round: Option<Round>,
@@ -56,53 +47,52 @@ impl Requester {
         self.span > 0 && (0..=self.span).contains(&self.next.since(psn))
     }
 
-    /// Takes a request that `side` sent, and says whether it was sent before.
+    /// Takes a request that `side` sent, and says whether its PSN was used before.
     pub fn on_request(
         &mut self,
-        headers: &Headers,
+        found: &Dissection<'_>,
         mtu: Option<Mtu>,
         (side, at): (Side, At),
         troubles: &mut Troubles,
     ) -> bool {
+        let headers = &found.packet.headers;
         let (opcode, psn) = (headers.bth.opcode, headers.bth.psn);
         let is_read = opcode.operation() == Some(Operation::ReadRequest);
         let is_reliable = opcode.service().is_some_and(|service| service.is_reliable());
-        let behind = self.next.since(psn);
-        let is_old = (1..=self.span).contains(&behind);
+        let mut is_old = (1..=self.span).contains(&self.next.since(psn));
         let fills_hole = is_old && self.fill_hole(psn);
-        let is_resent =
+        let is_repeated =
             is_old && is_reliable && (!fills_hole || self.nak.is_some() || self.round.is_some());
-        if is_resent {
-            self.resend(psn, is_read, (side, at), troubles);
-        } else if !is_old {
-            let packets = headers
-                .reth
-                .zip(mtu)
-                .filter(|_| is_read)
-                .map(|(reth, mtu)| mtu.packets(reth.length));
+        match is_repeated.then(|| self.history.compare(found)) {
+            Some(Likeness::Other(other)) => {
+                let cause = Cause::PsnReused { psn, opcode, frame: at.frame, other };
+                troubles.note(cause, side, at).add_frame(other);
+                self.rewind(psn);
+                is_old = false;
+            }
+            Some(likeness) => {
+                let has_other_data = matches!(likeness, Likeness::OtherData);
+                self.resend(psn, (is_read, has_other_data), (side, at), troubles);
+            }
+            None => {}
+        }
+        if !is_old {
+            let read = headers.reth.zip(mtu).filter(|_| is_read);
+            let packets = read.map(|(reth, mtu)| mtu.packets(reth.length));
             self.advance(psn, packets.unwrap_or(1));
             self.is_next_vague = is_read && packets.is_none();
             self.round = None;
-            self.remember(psn, at);
-        }
-        if opcode.operation().is_some_and(|operation| operation.position().starts()) && !is_old {
-            if self.recent.len() == RECENT_REQUESTS {
-                self.recent.pop_front();
-            }
-            let atomic = headers.atomic.map(|atomic| Reth {
-                address: atomic.address,
-                rkey: atomic.rkey,
-                length: 8,
-            });
-            self.recent.push_back(Request {
-                frame: at.frame,
-                opcode,
-                psn,
-                memory: headers.reth.or(atomic),
-            });
+            self.history.add(found, packets.unwrap_or(1), at.frame);
         }
         (self.latest, self.last_activity) = (psn, at);
-        is_resent
+        is_repeated
+    }
+
+    /// The sender counts on from `psn`, so the requests after it are new too.
+    fn rewind(&mut self, psn: Psn) {
+        self.span -= self.next.since(psn);
+        (self.next, self.answered, self.hole, self.nak) = (psn, None, None, None);
+        self.history.rewind(psn);
     }
 
     fn advance(&mut self, psn: Psn, packets: u32) {
@@ -130,7 +120,13 @@ impl Requester {
         is_inside
     }
 
-    fn resend(&mut self, psn: Psn, is_read: bool, (side, at): (Side, At), troubles: &mut Troubles) {
+    fn resend(
+        &mut self,
+        psn: Psn,
+        (is_read, has_other_data): (bool, bool),
+        (side, at): (Side, At),
+        troubles: &mut Troubles,
+    ) {
         self.resent += 1;
         let starts_round = self.round.is_none() || psn.since(self.latest) <= 0;
         if starts_round {
@@ -140,7 +136,7 @@ impl Requester {
                 let cause = if is_read && is_answering {
                     Cause::ReadRetry { psn }
                 } else {
-                    Cause::Retransmission { psn, was_acknowledged }
+                    Cause::Retransmission { psn, was_acknowledged, has_other_data }
                 };
                 troubles.note(cause.clone(), side, at);
                 (cause, side)
@@ -161,31 +157,21 @@ impl Requester {
         }
     }
 
-    fn remember(&mut self, psn: Psn, at: At) {
-        if self.frames.len() == RECENT_PACKETS {
-            self.frames.pop_front();
-        }
-        self.frames.push_back((psn, at.frame));
-    }
-
     /// Adds the frame that last had `psn`, if the capture has it.
     fn add_origin(&self, psn: Psn, trouble: &mut Trouble) {
-        if let Some(&(_, frame)) = self.frames.iter().rfind(|(known, _)| *known == psn) {
+        if let Some(frame) = self.history.frame_of(psn) {
             trouble.add_frame(frame);
         }
     }
 
-    fn request_of(&self, psn: Psn) -> Option<Request> {
-        self.recent.iter().rfind(|request| (0..WINDOW).contains(&psn.since(request.psn))).copied()
-    }
-
-    /// Takes a response that `side` sent, and says whether it is a NAK.
+    /// Takes a response that `side` sent, and says whether it shows trouble.
     pub fn on_response(
         &mut self,
-        headers: &Headers,
+        found: &Dissection<'_>,
         (side, at): (Side, At),
         troubles: &mut Troubles,
     ) -> bool {
+        let headers = &found.packet.headers;
         let psn = headers.bth.psn;
         (self.silent_rounds, self.last_activity) = (0, at);
         let cause = match headers.aeth.map(|aeth| aeth.syndrome) {
@@ -198,11 +184,10 @@ impl Requester {
                     Cause::PsnMismatch { expected: psn, sent: self.latest }
                 }
             }
-            Some(Syndrome::Nak(code)) => Cause::Nak { code, psn, request: self.request_of(psn) },
-            _ => {
-                self.acknowledge(headers, at);
-                return false;
+            Some(Syndrome::Nak(code)) => {
+                Cause::Nak { code, psn, request: self.history.request_of(psn) }
             }
+            _ => return self.acknowledge(found, (side, at), troubles),
         };
         self.rnr_naks = if matches!(cause, Cause::Rnr { .. }) { self.rnr_naks + 1 } else { 0 };
         let trouble = troubles.note(cause.clone(), side, at);
@@ -211,26 +196,40 @@ impl Requester {
         true
     }
 
-    fn acknowledge(&mut self, headers: &Headers, at: At) {
-        let after = headers.bth.psn.plus(1);
+    /// Says whether a READ's response runs into the PSN of a later request.
+    fn acknowledge(
+        &mut self,
+        found: &Dissection<'_>,
+        (side, at): (Side, At),
+        troubles: &mut Troubles,
+    ) -> bool {
+        let (opcode, psn) = (found.packet.headers.bth.opcode, found.packet.headers.bth.psn);
+        let after = psn.plus(1);
         if self.answered.is_none_or(|answered| after.since(answered) > 0) {
             (self.answered, self.rnr_naks, self.nak) = (Some(after), 0, None);
         }
-        let is_data =
-            headers.bth.opcode.operation().map(Operation::message) == Some(Message::ReadResponse);
-        if is_data {
-            self.remember(headers.bth.psn, at);
+        if opcode.operation().map(Operation::message) != Some(Message::ReadResponse) {
+            return false;
+        }
+        let intruder = self.history.intruder(psn);
+        if let Some(request) = intruder {
+            let (opcode, frame) = (request.opcode, request.frame);
+            let cause = Cause::PsnReused { psn, opcode, frame, other: at.frame };
+            troubles.note(cause, side.other(), at).add_frame(frame);
+        } else {
+            self.history.add(found, 1, at.frame);
         }
         let beyond = after.since(self.next);
-        if is_data && self.is_next_vague && (1..WINDOW).contains(&beyond) {
+        if self.is_next_vague && (1..WINDOW).contains(&beyond) {
             (self.next, self.span) = (after, (self.span + beyond).min(WINDOW));
         }
+        intruder.is_some()
     }
 
     /// At the end of the capture, turns a wait that never ended into a failure.
     pub fn conclude(&self, side: Side, rnr_retries: Option<u8>, troubles: &mut Troubles) {
         const FOR_EVER: u8 = 7;
-        if let Some((cause @ Cause::Retransmission { psn, was_acknowledged: false }, _)) =
+        if let Some((cause @ Cause::Retransmission { psn, was_acknowledged: false, .. }, _)) =
             &self.round
             && self.silent_rounds >= 2
             && let Some(trouble) = troubles.find(cause, side)

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::directory::MAX_CONNECTIONS;
 use super::handshake::State;
-use super::report::{Agreement, Comment, Finding, Party, Report, Summary};
+use super::report::{Agreement, Comment, File, Finding, Party, Report, Summary};
 use crate::address::Address;
 use crate::text::{counted, duration, grouped, printable, size};
 
@@ -88,15 +88,26 @@ impl Report {
             "belong to connections after the first {}, and were not followed",
             grouped(MAX_CONNECTIONS as u64)
         );
+        let copied = if totals.is_doubled {
+            "came twice, which is all or nearly all. They count once, as two merged captures would explain that"
+        } else {
+            "were captured again at another point, and count once"
+        };
         let counts = [
             (totals.cut_packets, "were cut by a snap length, so their CRCs are unchecked"),
-            (totals.copies, "were captured again on another interface, and count once"),
+            (totals.copies, copied),
             (totals.untracked_packets, &limit),
         ];
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
         let stopped =
             self.stopped.iter().map(|why| format!("This is only part of the capture: {why}."));
-        stopped
+        let files = self.files.iter().zip(1..).map(|(File { name, clock_lead }, number)| {
+            let (by, way) = (clock_lead.abs(), if *clock_lead > 0.0 { "ahead" } else { "behind" });
+            let clock = (by > 0.0).then(|| format!(", whose clock is {by:.6} s {way}"));
+            format!("Frames {number}:N are those of {name}{}.", clock.unwrap_or_default())
+        });
+        files
+            .chain(stopped)
             .chain(
                 counts.map(|(count, what)| format!("Of the packets, {} {what}.", grouped(count))),
             )
@@ -106,7 +117,7 @@ impl Report {
 
 impl Finding {
     pub(super) fn frame_list(&self) -> String {
-        let frames: Vec<_> = self.frames.iter().map(u64::to_string).collect();
+        let frames: Vec<_> = self.frames.iter().map(ToString::to_string).collect();
         let noun = if frames.len() == 1 { "frame" } else { "frames" };
         format!(
             "{noun} {}{}",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::cause::Cause;
-use super::{At, Side};
+use super::{At, Frame, Side};
 
 const MAX_FRAMES: usize = 16;
 
@@ -14,14 +14,14 @@ pub(super) struct Trouble {
     pub first: At,
     pub count: u64,
     /// The first few that show it, or lead to it.
-    pub frames: Vec<u64>,
+    pub frames: Vec<Frame>,
     pub has_more_frames: bool,
     pub time_lost: Duration,
     pub resent_packets: u64,
 }
 
 impl Trouble {
-    pub fn add_frame(&mut self, frame: u64) {
+    pub fn add_frame(&mut self, frame: Frame) {
         match self.frames.binary_search(&frame) {
             Ok(_) => {}
             Err(_) if self.frames.len() == MAX_FRAMES => self.has_more_frames = true,

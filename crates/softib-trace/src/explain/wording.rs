@@ -7,6 +7,7 @@ use super::cause::{Cause, Request};
 use super::connection::Connection;
 use super::trouble::Trouble;
 use super::{Side, timeout};
+use crate::address::Address;
 use crate::decode::summary::service;
 use crate::text::{counted, duration};
 
@@ -15,15 +16,25 @@ pub(super) struct Words {
     pub advice: String,
 }
 
-const FIND_LOSS: &str = "Look at the drop and error counters along the path. On RoCE, check that \
-    priority flow control or ECN covers this traffic, and that every link carries the path MTU.";
-
 /// The sender of the packet that shows a trouble, its peer, and what was asked for.
 #[derive(Default)]
 struct Names {
     us: String,
     peer: String,
     service: String,
+    is_roce: bool,
+    /// Whether the connection has no packet from the peer, CM messages aside.
+    is_peer_unseen: bool,
+}
+
+impl Names {
+    fn find_loss(&self) -> &'static str {
+        if self.is_roce {
+            "Look at the drop and error counters along the path. Check that priority flow control or ECN covers this traffic, and that every link carries the path MTU."
+        } else {
+            "Look for discards and link errors along the path, with ibtracert and ibqueryerrors."
+        }
+    }
 }
 
 pub(super) fn describe(trouble: &Trouble, connection: Option<&Connection>) -> Words {
@@ -33,6 +44,8 @@ pub(super) fn describe(trouble: &Trouble, connection: Option<&Connection>) -> Wo
             us: connection.name(trouble.side),
             peer: connection.name(trouble.side.other()),
             service: asked.unwrap_or("a service that the capture does not show".into()),
+            is_roce: matches!(connection.end(trouble.side).address, Address::Ip(_)),
+            is_peer_unseen: connection.end(trouble.side.other()).packets == 0,
         }
     });
     let (mut message, advice) = of_refusal(trouble, &names)
@@ -61,7 +74,7 @@ fn times(count: u64) -> String {
 
 fn of_refusal(
     trouble: &Trouble,
-    Names { us, peer, service }: &Names,
+    Names { us, peer, service, .. }: &Names,
 ) -> Option<(String, &'static str)> {
     Some(match &trouble.cause {
         Cause::Rejected { reason, private_data } => {
@@ -100,25 +113,31 @@ fn of_refusal(
 
 fn of_slow_handshake(
     trouble: &Trouble,
-    Names { us, peer, service }: &Names,
+    names @ Names { us, peer, service, .. }: &Names,
 ) -> Option<(String, &'static str)> {
     let (sent, waited) = (times(trouble.count + 1), duration(trouble.time_lost));
     Some(match &trouble.cause {
         Cause::CmRetry(kind) => (
             format!(
-                "{us} sent its {kind} to {peer} {sent}: the message or its answer was lost or late. The retries cost {waited}."
+                "{us} sent its {kind} to {peer} {sent}. The capture does not show whether the message was lost, or its answer was lost or slow. The retries cost {waited}."
             ),
-            FIND_LOSS,
+            names.find_loss(),
         ),
         Cause::CmUnanswered(Kind::DREQ) => (
-            format!("{us} sent its DREQ to {peer} {sent} in {waited} and got no answer."),
-            "The peer is down, or its program does not call rdma_disconnect.",
+            format!(
+                "{us} sent its DREQ to {peer} {sent} in {waited}, and the capture holds no answer."
+            ),
+            "Check that the peer is up, and that its program calls rdma_disconnect.",
         ),
         Cause::CmUnanswered(kind) => (
             format!(
-                "{us} sent its {kind} for {service} to {peer} {sent} in {waited} and got no answer. When the retries run out, rdma_cm reports UNREACHABLE with a timeout."
+                "{us} sent its {kind} for {service} to {peer} {sent} in {waited}, and the capture holds no answer. If none came, then when the retries run out, rdma_cm reports UNREACHABLE with a timeout."
             ),
-            "A live host would reject a request that nobody listens for. Check that the peer is up and has an RDMA device on that address, that the partitions match, and that no firewall drops UDP port 4791.",
+            if names.is_roce {
+                "A live host would reject a request that nobody listens for. Check that the peer is up and has an RDMA device on that address, and that no firewall drops UDP port 4791."
+            } else {
+                "A live host would reject a request that nobody listens for. Check that the peer's port is ACTIVE and has that LID, and that the partitions match."
+            },
         ),
         Cause::SlowAnswer { service_timeout } => {
             let mut message = format!(
@@ -177,7 +196,10 @@ fn of_reject(reason: RejectReason) -> (&'static str, &'static str) {
     }
 }
 
-fn of_nak(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, &'static str)> {
+fn of_nak(
+    trouble: &Trouble,
+    names @ Names { us, peer, .. }: &Names,
+) -> Option<(String, &'static str)> {
     let naks = |name| counted(trouble.count, name);
     Some(match &trouble.cause {
         Cause::Rnr { timer } => {
@@ -211,7 +233,7 @@ fn of_nak(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, 
                 "Packets from {peer} were lost or reordered: {us} sent {}, first for PSN {expected}.",
                 naks("PSN sequence error NAK")
             ),
-            FIND_LOSS,
+            names.find_loss(),
         ),
         Cause::PsnMismatch { expected, sent } => (
             format!(
@@ -266,32 +288,52 @@ fn of_request(request: Request) -> String {
     format!("{} of frame {}{}", request.opcode, request.frame, memory.unwrap_or_default())
 }
 
-fn of_resend(trouble: &Trouble, Names { us, peer, .. }: &Names) -> Option<(String, &'static str)> {
+fn of_resend(
+    trouble: &Trouble,
+    names @ Names { us, peer, .. }: &Names,
+) -> Option<(String, &'static str)> {
     let again = times(trouble.count);
     Some(match &trouble.cause {
+        Cause::PsnReused { psn, opcode, frame, other } => (
+            format!(
+                "{us} gave PSN {psn} to the {opcode} of frame {frame}, but another request has it in frame {other}. This is no retransmission. Unless {peer} was reset in between, it takes the later one for a duplicate, and may acknowledge it without carrying it out."
+            ),
+            "Check how the sender counts PSNs: a READ uses one for each packet of its response, so both ends need the same path MTU. After a reset, both ends must start anew.",
+        ),
         Cause::ReadRetry { psn } => (
             format!(
-                "A READ response from {peer} was lost: {us} retried the READ {again}, first from PSN {psn}."
+                "{us} retried a READ from {peer} {again}, first from PSN {psn}. The capture does not show why a response did not reach it."
             ),
-            FIND_LOSS,
+            names.find_loss(),
         ),
-        Cause::Retransmission { psn, was_acknowledged } => {
-            let why = if *was_acknowledged {
-                "its acknowledgement was lost or late, or the network duplicated it"
+        Cause::Retransmission { psn, was_acknowledged, has_other_data } => {
+            let seen = if *was_acknowledged {
+                "The capture holds its acknowledgement, but does not show whether that reached the sender in time."
             } else {
-                "it or its acknowledgement was lost, and the ack timeout ran out"
+                "The capture holds no acknowledgement or NAK before that, and does not show why."
+            };
+            let data = if *has_other_data {
+                " Its data differs from the first time: the program changed its buffer, or this is a new request with a used PSN."
+            } else {
+                ""
             };
             (
-                format!("{us} went back to resend to {peer} {again}, first from PSN {psn}: {why}."),
-                FIND_LOSS,
+                format!(
+                    "{us} went back to resend to {peer} {again}, first from PSN {psn}. {seen}{data}"
+                ),
+                names.find_loss(),
             )
         }
-        Cause::NoResponse { psn } => (
-            format!(
-                "{us} retried {again} and {peer} does not answer PSN {psn}. When the retries run out, the sender gets RETRY_EXC_ERR."
-            ),
-            "Check that the peer is alive and its queue pair is in RTR or RTS, and that both sides have the right addresses, QP numbers and P_Key.",
-        ),
+        Cause::NoResponse { psn } => {
+            let doubt =
+                if names.is_peer_unseen { ", nor any other packet in that direction" } else { "" };
+            (
+                format!(
+                    "{us} retried PSN {psn} {again}, and the capture holds no answer from {peer}{doubt}. If none came, then when the retries run out, the sender gets RETRY_EXC_ERR."
+                ),
+                "Check that the peer is alive and its queue pair is in RTR or RTS, and that both sides have the right addresses, QP numbers and P_Key.",
+            )
+        }
         _ => return None,
     })
 }
@@ -307,9 +349,15 @@ fn of_damage(trouble: &Trouble) -> (String, &'static str) {
             format!("{packets} had a bad VCRC."),
             "Check the cable and the port's error counters, unless the capturing adapter does not keep the VCRC.",
         ),
-        _ => (
-            format!("{packets} had a bad ICRC. Receivers drop such packets without an answer."),
-            "Check the cables and error counters, and for a device that rewrites addresses, ports or the IP identification. A capture on the sender may show packets before its adapter fills in the ICRC.",
+        cause => (
+            format!(
+                "{packets} had a bad ICRC where captured. Receivers drop such packets without an answer."
+            ),
+            if matches!(cause, Cause::BadIcrc { is_roce: true }) {
+                "Check the cables and error counters, and for a device that rewrites addresses, ports or the IP identification. A capture on the sender may show packets before its adapter fills in the ICRC."
+            } else {
+                "Check the cables and error counters. A capture on the sender may show packets before its adapter fills in the ICRC."
+            },
         ),
     }
 }

@@ -16,13 +16,13 @@ use softib_trace::decode::Style;
 
 use crate::{explained, findings, json_lines, listing, recording, report};
 
-fn frames(name: &str) -> Vec<PcapPacket<'static>> {
+pub fn frames(name: &str) -> Vec<PcapPacket<'static>> {
     let capture = recording(name);
     PcapReader::new(&capture[..]).unwrap().into_iter().map(Result::unwrap).collect()
 }
 
 /// A big-endian pcap with nanosecond times, of frames that `reframe` changed and then `snap` cut.
-fn pcap(
+pub fn pcap(
     name: &str,
     datalink: DataLink,
     snap: usize,
@@ -68,7 +68,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn brief(capture: &[u8]) -> (String, Option<String>) {
+pub fn brief(capture: &[u8]) -> (String, Option<String>) {
     listing(capture, Style::default())
 }
 
@@ -143,7 +143,7 @@ fn a_broken_file_yields_its_start_and_says_where_it_stopped() {
     capture[700 + 11] = 0x7f;
     assert_eq!(
         stop(&capture).1,
-        "it is damaged (a record claims 2130706754 bytes) at byte 700, after frame 2"
+        "it is damaged (a record claims 2130706770 bytes) at byte 700, after frame 2"
     );
     assert_eq!(stop(b"").1, "it is empty");
     assert_eq!(

@@ -1,8 +1,11 @@
 //! Reading, writing, decoding and explaining captures.
 
+mod blocks;
 mod formats;
+mod points;
 mod recordings;
 mod scenes;
+mod tunnels;
 
 use serde_json::Value;
 use softib_trace::capture::{ReadError, Reader, Record};

@@ -27,7 +27,7 @@ fn each_failure_has_its_cause_and_frames() {
         ),
         ("rc-rnr-nak", "rnr_nak [4,5,6,7,8,9,10]", "3 RNR NAKs asking it to wait 655 ms"),
         ("rc-sequence-nak", "sequence_nak [6,8,10]", "Retransmitted: 3 packets"),
-        ("rc-read-response-lost", "read_retry [7,10]", "A READ response from 192.0.2.2"),
+        ("rc-read-response-lost", "read_retry [7,10]", "retried a READ from 192.0.2.2"),
         ("rc-access-nak", "remote_access_nak [4,5]", "RC WRITE Only of frame 4"),
     ] {
         let capture = recording(name);

@@ -254,6 +254,42 @@ fn a_read_is_seen_to_resume_even_if_the_mtu_is_unknown() {
 }
 
 #[test]
+fn a_new_request_with_a_used_psn_is_no_retransmission() {
+    let read = |psn| rc(A, B, Operation::ReadRequest, psn, Syndrome::ACK);
+    let data = |psn| rc(B, A, Operation::ReadResponseMiddle, psn, Syndrome::ACK);
+    let write = |address| {
+        let mut frame = rc(A, B, Operation::WriteOnly, 0, Syndrome::ACK);
+        frame.headers.reth = Some(Reth { address, ..Reth::default() });
+        frame
+    };
+    let saying = |text: &str| Frame { payload: text.into(), ..send(A, B, 0) };
+    for (frames, finding) in [
+        (
+            vec![read(0), data(0), data(1), data(2), send(A, B, 1), send(A, B, 2)],
+            "psn_reused [3,5]",
+        ),
+        (vec![read(0), send(A, B, 1), data(0), data(1)], "psn_reused [2,4]"),
+        (vec![req(A, B), rep(B, A), read(0), send(A, B, 2)], "psn_reused [3,4]"),
+        (vec![write(8), ack(B, A, 0), write(16)], "psn_reused [1,3]"),
+        (vec![saying("hello"), saying("hi")], "psn_reused [1,2]"),
+        (vec![write(8), write(8)], "retransmission [1,2]"),
+    ] {
+        assert_eq!(found(frames), [finding]);
+    }
+    let changed = report(&capture([saying("hello"), ack(B, A, 0), saying("world")])).to_string();
+    assert!(changed.contains("changed its buffer, or this is a new request"), "{changed}");
+}
+
+#[test]
+fn advice_on_infiniband_is_not_about_ethernet() {
+    let nak = answer(B, A, 0, Syndrome::Nak(NakCode::PSN_SEQUENCE_ERROR));
+    let frames = [req(B, A), req(B, A), send(A, B, 0), send(A, B, 0), nak];
+    let text = report(&capture(frames)).to_string();
+    assert!(text.contains("3 findings") && text.contains("ibqueryerrors"), "{text}");
+    assert!(["flow control", "ECN", "UDP"].iter().all(|word| !text.contains(word)), "{text}");
+}
+
+#[test]
 fn a_responder_that_expects_a_distant_psn_was_set_up_wrong() {
     let nak = answer(B, A, 0x50_0000, Syndrome::Nak(NakCode::PSN_SEQUENCE_ERROR));
     assert_eq!(found([send(A, B, 0x60_0000), nak]), ["psn_mismatch [2]"]);
