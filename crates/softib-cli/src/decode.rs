@@ -93,7 +93,7 @@ fn decode_dump(args: &Args, name: StructureName) -> Result<()> {
         StructureName::EhcaAv => Structure::EhcaAv,
         StructureName::MadIfc => Structure::MadIfc,
     };
-    let sections = structure.decode(&parse_hex(&String::from_utf8_lossy(&text))?)?;
+    let sections = structure.decode(&parse_hex(&softib_core::text::decode(&text))?)?;
     let text =
         if args.json { serde_json::to_string(&sections)? + "\n" } else { sections.to_string() };
     output::print(text)

@@ -131,6 +131,7 @@ fn a_wrong_slurm_file_is_refused_with_its_line_and_cause() {
         ("[1,3]", "[1-999][1-999]", "file:3: the lists hold more names"),
         ("=rack2", "=rack1", "file:3: the name \"rack1\" is used twice"),
         (" Switches", "\nSwitches", "file:6: this list has no SwitchName"),
+        ("=rack1", "=", "file:2: \"Nodes=n[08-10],store\" cannot be the name"),
         ("Nodes", "Node", "file:2: unknown key \"Node\""),
     ] {
         let message = refusal(&SLURM.replacen(right, wrong, 1));
@@ -192,6 +193,7 @@ fn an_included_file_is_read_in_place_and_named_in_errors() {
 fn a_prompt_and_any_editor_change_nothing() {
     for clean in [PORTS, LINKS, SLURM, IBSIM] {
         let pasted = format!("\u{feff}[root@gpu1 ~]# cat file\n```\n{clean}```\n$ ");
+        let pasted = pasted.replace(' ', "\x1b[0m\u{a0}");
         let utf16: Vec<_> = pasted.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let saved =
             [pasted.replace('\n', " \r\n").into(), pasted.replace('\n', "\r").into(), utf16];

@@ -99,6 +99,9 @@ impl Reader {
         let Some((name, is_block)) = name else {
             return list.map_or(Ok(()), |_| Err("this list has no SwitchName on its line".into()));
         };
+        if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace()) {
+            return Err(format!("{name:?} cannot be the name of a switch"));
+        }
         if self.switches.len() == MAX_SWITCHES {
             return Err(format!("a fabric has at most {MAX_SWITCHES} switches"));
         }

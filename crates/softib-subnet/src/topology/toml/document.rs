@@ -113,65 +113,55 @@ fn syntax_error(text: &str, start: usize, error: &toml::de::Error) -> Placed {
     let line = text[text[..place].rfind('\n').map_or(0, |end| end + 1)..].lines().next();
     let hint = match line.unwrap_or_default() {
         line if line.starts_with("```") => "; remove this Markdown code fence",
-        line if line.contains('\u{a0}') => "; this line has a no-break space",
         line if line.contains(['\u{201c}', '\u{201d}']) => "; this line has curly quotes",
         _ => "",
     };
     (place, format!("{}{hint}", error.message()))
 }
 
-/// A table's header.
-struct Header<'a> {
-    start: usize,
-    /// What parsing all before it costs.
-    cost: usize,
-    first_key: &'a str,
+/// The places where a file can be cut, since no later table reaches back across them.
+struct Cuts<'a> {
+    /// Each with the cost of parsing all before it.
+    places: Vec<(usize, usize)>,
+    /// By the first key of a header: where the table starts that it would add to.
+    tables: FxHashMap<&'a str, usize>,
 }
 
-/// Cuts the file where no later table reaches back, and refuses a piece that would take too much memory.
-fn pieces(text: &str) -> Result<Vec<Range<usize>>, Placed> {
-    // Each with the cost of all before it.
-    let mut cuts = vec![(0, 0)];
-    let mut latest: FxHashMap<&str, usize> = FxHashMap::default();
-    let budget = LEAST_BUDGET.max(BUDGET_FACTOR * text.len());
-    let check = |(start, before): (usize, usize), cost: usize| {
-        const CAUSE: &str = "one table or list here is too long to read: give each node and link a \
-            [[node]] or [[link]] table of its own";
-        if cost - before > budget { Err((start, CAUSE.to_owned())) } else { Ok(()) }
-    };
-    let cost = scan(text, |Header { start, cost, first_key }, is_element| {
-        check(cuts[cuts.len() - 1], cost)?;
-        if !is_element && let Some(&parent) = latest.get(first_key) {
-            cuts.truncate(cuts.partition_point(|&(cut, _)| cut <= parent));
+impl<'a> Cuts<'a> {
+    fn last(&self) -> (usize, usize) {
+        self.places[self.places.len() - 1]
+    }
+
+    /// Takes the header that `text` starts with, at `place` in the file.
+    fn add_header(&mut self, text: &'a str, place: usize, cost: usize) {
+        let name = text.split([']', '\n']).next().unwrap_or_default();
+        let key =
+            name.split('.').next().unwrap_or_default().trim_matches(['[', ' ', '\t', '"', '\'']);
+        let is_element = name.starts_with("[[") && !name.contains('.');
+        if !is_element && let Some(&parent) = self.tables.get(key) {
+            self.places.truncate(self.places.partition_point(|&(cut, _)| cut <= parent));
         } else {
-            latest.insert(first_key, start);
+            self.tables.insert(key, place);
         }
-        if is_element && LISTS.contains(&first_key) && start - cuts[cuts.len() - 1].0 > PIECE_LEN {
-            cuts.push((start, cost));
+        if is_element && LISTS.contains(&key) && place - self.last().0 > PIECE_LEN {
+            self.places.push((place, cost));
         }
-        Ok(())
-    })?;
-    check(cuts[cuts.len() - 1], cost)?;
-    let ends = cuts.iter().skip(1).map(|&(cut, _)| cut).chain([text.len()]);
-    Ok(cuts.iter().zip(ends).map(|(&(start, _), end)| start..end).collect())
+    }
 }
 
-/// Visits each header, and says whether it reads `[[KEY]]`. Gives the cost of the whole text.
-fn scan<'a>(
-    text: &'a str,
-    mut visit: impl FnMut(Header<'a>, bool) -> Result<(), Placed>,
-) -> Result<usize, Placed> {
+/// Cuts the file, and refuses it at the first piece that would take too much memory.
+fn pieces(text: &str) -> Result<Vec<Range<usize>>, Placed> {
+    const TOO_LONG: &str = "one table or list here is too long to read: give each node and link a \
+        [[node]] or [[link]] table of its own";
+    let budget = LEAST_BUDGET.max(BUDGET_FACTOR * text.len());
+    let mut cuts = Cuts { places: vec![(0, 0)], tables: FxHashMap::default() };
     let (mut cost, mut depth, mut is_value) = (0, 0_usize, false);
     for token in Source::new(text).lex() {
-        let start = token.span().start();
         cost += TOKEN_COST;
         match token.kind() {
             TokenKind::LeftSquareBracket if depth == 0 && !is_value => {
-                let name = text[start..].split([']', '\n']).next().unwrap_or_default();
-                let first_key = name.split('.').next().unwrap_or_default();
-                let first_key = first_key.trim_matches(['[', ' ', '\t', '"', '\'']);
-                let is_element = name.starts_with("[[") && !name.contains('.');
-                visit(Header { start, cost, first_key }, is_element)?;
+                let place = token.span().start();
+                cuts.add_header(&text[place..], place, cost);
                 (cost, depth, is_value) = (cost + TABLE_COST, 1, true);
             }
             TokenKind::LeftSquareBracket => (cost, depth) = (cost + TABLE_COST / 4, depth + 1),
@@ -184,8 +174,13 @@ fn scan<'a>(
             TokenKind::Newline if depth == 0 => is_value = false,
             _ => {}
         }
+        let (start, cost_before) = cuts.last();
+        if cost - cost_before > budget {
+            return Err((start, TOO_LONG.into()));
+        }
     }
-    Ok(cost)
+    let ends = cuts.places.iter().skip(1).map(|&(cut, _)| cut).chain([text.len()]);
+    Ok(cuts.places.iter().zip(ends).map(|(&(start, _), end)| start..end).collect())
 }
 
 /// Makes the places in a piece places in the file.
