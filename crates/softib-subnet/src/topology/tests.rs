@@ -242,7 +242,7 @@ fn a_wrong_file_is_refused_with_its_line_and_cause() {
         ("b/softib0", "b", "file:34: only the InfiniBand ports of nodes can be in a partition"),
     ];
     let netfile = [
-        ("\"[3]", "\"[2]", "file:29: top/2 is wired twice: it already leads to gpu1/softib0/1"),
+        ("\"[3]", "\"[2]", "file:29: top/2 is wired twice: it already leads to gpu1/mlx5_0/1"),
         (
             "[2]\t\"H-0002c90300b00001",
             "[2]\t\"H-9",
