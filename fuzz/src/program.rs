@@ -59,10 +59,15 @@ impl Process for Program {
     }
 
     fn tell(&self, request: Request) {
-        let was_promised = matches!(request, Request::RdmaCm(..));
+        let was_promised = matches!(request, Request::RdmaCm(..) | Request::PromisedRdmaCm(..));
         let answer = self.request(request);
         // `ENODEV` is for a program that a crash has killed.
         assert!(!was_promised || matches!(answer, Ok(_) | Err(Errno::ENODEV)), "{answer:?}");
+    }
+
+    fn post(&self, request: Request) -> Result<(), Errno> {
+        self.tell(request);
+        Ok(())
     }
 
     fn notice_seq(&self) -> u64 {

@@ -14,6 +14,12 @@ repeat() {
 
 many_connections() { launcher='softib run --backlog 8192 --' cmtime_microseconds "$1"; }
 
+connections_program() { compiled scripts/lib/connections.c -lrdmacm -libverbs; }
+rdma_connections() { softib run -- "$(connections_program)" rdma 10000; }
+tcp_connections() { "$(connections_program)" tcp 10000; }
+
+row connect us '<= 1.5' \
+    'Connect, accept and disconnect' rdma_connections 'the same over loopback TCP' tcp_connections
 row connections us '<= 1.3' \
     'cmtime, per connection, at 5,000' 'many_connections 5000' \
     'the same at 500' 'many_connections 500'

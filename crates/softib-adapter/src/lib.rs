@@ -153,6 +153,7 @@ impl Adapter {
             polls: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             has_failing_data_verbs: AtomicBool::new(false),
+            has_posted_accept: AtomicBool::new(false),
             checked_calls: Lock::new(Default::default()),
             sites: Sites::new(caller.clone()),
             waits: Waits::new(),
@@ -238,11 +239,43 @@ impl Adapter {
     /// Makes a request without waiting for its answer.
     pub fn tell(&self, request: Request) {
         self.watch_for_cm_destroy(&request);
-        // A summary has its sites in it.
-        let is_summary = matches!(request, Request::QueuePair(_, Some(_)));
-        let site = if is_summary { SiteId::UNKNOWN } else { self.site() };
+        let site = self.site_for(&request);
         // If the fabric has ended, nobody is left to tell.
         let _ = self.shared.lock_free.caller.calling_from(site).tell(request);
+    }
+
+    /// Makes a request without waiting, though no call that any process makes later overtakes it.
+    pub fn post(&self, request: Request) -> Result<(), Errno> {
+        self.watch_for_cm_destroy(&request);
+        let (lock_free, site) = (&self.shared.lock_free, self.site_for(&request));
+        let must_precede_data = request.accepts_connection();
+        let mut control = lock_free.caller.calling_from(site);
+        lock_free.has_posted_accept.fetch_or(must_precede_data, Relaxed);
+        Ok(control.post(request)?)
+    }
+
+    /// Due before a send. Data travels apart from a REP or an RTU, and must not overtake it.
+    #[inline(always)]
+    pub fn await_posted_accept(&self) {
+        if self.shared.lock_free.has_posted_accept.load(Relaxed) {
+            self.await_posted();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn await_posted(&self) {
+        let lock_free = &self.shared.lock_free;
+        let mut control = lock_free.caller.lock();
+        // If the fabric has ended, the send fails by itself.
+        let _ = control.call(&Call::Flush, Vec::new());
+        lock_free.has_posted_accept.store(false, Relaxed);
+    }
+
+    fn site_for(&self, request: &Request) -> SiteId {
+        // A summary has its sites in it.
+        let is_summary = matches!(request, Request::QueuePair(_, Some(_)));
+        if is_summary || request.is_bookkeeping() { SiteId::UNKNOWN } else { self.site() }
     }
 
     /// Where the program made the call that this thread is in.

@@ -22,6 +22,8 @@ pub(crate) struct LockFreeState {
     pub polls: AtomicU64,
     pub closed: AtomicBool,
     pub has_failing_data_verbs: AtomicBool,
+    /// Whether the fabric may have yet to send a REP or an RTU for us.
+    pub has_posted_accept: AtomicBool,
     pub checked_calls: Lock<CheckedCalls>,
     pub sites: Sites,
     pub waits: Waits,

@@ -198,6 +198,9 @@ impl AdapterState {
     /// To the program, the device has failed.
     fn lose_fabric(&mut self, now: Instant) {
         self.has_fabric = false;
+        // What it promised of rdma_cm commands is void.
+        self.lock_free.doorbell.advance_notice_seq();
+        self.notice_seq_seen = self.lock_free.doorbell.notice_seq();
         self.revoke_leases();
         self.rx_rings.clear();
         self.listening = None;

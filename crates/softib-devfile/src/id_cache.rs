@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use softib_cm::rdma_cm::{Handle, Prefetch, Reply, Request};
+use softib_cm::rdma_cm::{Handle, Prefetch, Promise, Reply, Request};
 use softib_core::id::FileId;
 use softib_ipc::lock::Lock;
+use softib_wire::cm::PortSpace;
 
 /// A node reuses its lowest handles, so what closed files leave here is soon replaced.
 #[derive(Default)]
@@ -18,16 +19,18 @@ pub struct Source {
 }
 
 pub enum CachedId {
+    /// It is new, and certain to find an ephemeral port.
+    Unbound(PortSpace),
     Prefetched(Box<Prefetch>),
-    /// It has connected or accepted, after which a disconnect is never refused.
-    Connected,
+    Promised(Promise),
 }
 
 impl CachedId {
-    pub fn promises(&self, request: &Request) -> bool {
+    pub fn promise(&self) -> Option<Promise> {
         match self {
-            Self::Prefetched(prefetch) => prefetch.promises(request),
-            Self::Connected => matches!(request, Request::Disconnect(_)),
+            Self::Unbound(_) => None,
+            Self::Prefetched(prefetch) => prefetch.promise,
+            Self::Promised(promise) => Some(*promise),
         }
     }
 }
@@ -38,6 +41,12 @@ impl IdCache {
             (known, CachedId::Prefetched(prefetch)) if *known == source => prefetch.answer(request),
             _ => None,
         }
+    }
+
+    pub fn promises(&self, source: Source, request: &Request) -> bool {
+        let ids = self.0.lock();
+        let cached = request.id().and_then(|id| ids.get(&id)).filter(|(known, _)| *known == source);
+        cached.and_then(|(_, cached)| cached.promise()?.reply(request)).is_some()
     }
 
     /// Forgets the ID that `request` changes, and returns what held for it.

@@ -10,6 +10,7 @@
 
 mod accepted_sends;
 mod calls;
+mod channel_cache;
 mod declare;
 mod file;
 mod id_cache;

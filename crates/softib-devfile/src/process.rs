@@ -7,8 +7,10 @@ use softib_core::errno::Errno;
 use softib_core::id::FileId;
 use softib_core::verb::Verb;
 use softib_fabric::fabric::{FileKind, Reply, Request};
+use softib_ipc::lock::Lock;
 
 use crate::accepted_sends::AcceptedSends;
+use crate::channel_cache::ChannelCache;
 use crate::file::ScratchPipe;
 use crate::id_cache::IdCache;
 use crate::ticket_lock::TicketLock;
@@ -26,6 +28,9 @@ pub trait Process {
 
     /// Makes a request without waiting for its answer.
     fn tell(&self, request: Request);
+
+    /// The same, but no call that any process makes later overtakes it.
+    fn post(&self, request: Request) -> Result<(), Errno>;
 
     /// Changes with each notice from the fabric, which voids what was cached of rdma_cm IDs.
     fn notice_seq(&self) -> u64;
@@ -60,6 +65,10 @@ pub trait Process {
 pub struct State {
     pub scratch_pipe: ScratchPipe,
     pub(crate) umad_sends: AcceptedSends,
-    pub(crate) commands: TicketLock,
+    /// Taken before `commands`.
+    pub(crate) events: TicketLock,
+    /// Held throughout an rdma_cm command, so that the caches and the fabric see the same order.
+    pub(crate) commands: Lock<()>,
+    pub(crate) cm_channels: ChannelCache,
     pub(crate) cm_ids: IdCache,
 }

@@ -14,7 +14,7 @@ use rustix::thread::Timespec;
 pub use softib_os::Wait;
 
 use crate::control_ring::ControlRing;
-use crate::wake::WakeState;
+use crate::wake::{WakeEpoch, WakeState};
 
 /// The most descriptors that one message carries.
 pub const MAX_DESCRIPTORS: usize = 8;
@@ -46,6 +46,9 @@ pub struct Channel {
     sent: u32,
     taken: u32,
     control_ring: Option<ControlRing>,
+    /// The sleep of the peer's that an empty message has been sent to end.
+    woken: Option<WakeEpoch>,
+    put_back: Option<Message>,
 }
 
 impl Channel {
@@ -59,6 +62,8 @@ impl Channel {
             sent: 0,
             taken: 0,
             control_ring: None,
+            woken: None,
+            put_back: None,
         }
     }
 
@@ -71,9 +76,15 @@ impl Channel {
         self.control_ring.as_ref()
     }
 
-    /// Whether the next message waits in the control ring.
+    /// Whether the next message waits in the control ring, or was put back.
     pub fn has_control_ring_message(&self) -> bool {
-        self.control_ring.as_ref().is_some_and(|control_ring| control_ring.has_next(self.taken))
+        self.put_back.is_some()
+            || self.control_ring.as_ref().is_some_and(|it| it.has_next(self.taken))
+    }
+
+    /// Makes the message that was just taken the next again.
+    pub fn put_back(&mut self, message: Message) {
+        self.put_back = Some(message);
     }
 
     /// Whether the control ring shows that a message has come by either way.
@@ -109,7 +120,7 @@ impl Channel {
     fn flush_to_control_ring(&mut self, needed: WakeState) {
         let Some(control_ring) = &mut self.control_ring else { return };
         control_ring.release();
-        if self.is_midway || control_ring.peer_state() < needed {
+        if self.is_midway || control_ring.peer_state() == WakeState::Asleep {
             return;
         }
         let backlog = self.unsent.len();
@@ -120,8 +131,12 @@ impl Channel {
         {
             self.unsent.pop_front();
         }
-        // The peer may have stopped looking just before it could see them.
-        if self.unsent.len() != backlog && control_ring.peer_state() < needed {
+        // Only now, since the peer may have stopped looking just before it could see them.
+        let epoch = control_ring.peer_epoch();
+        if self.unsent.len() != backlog
+            && epoch.state() < needed
+            && (self.woken.replace(epoch) != Some(epoch) || epoch.state() == WakeState::Asleep)
+        {
             self.push(&[], Vec::new());
         }
     }
@@ -190,6 +205,9 @@ impl Channel {
 
     /// The next message in the control ring, or among the bytes that were already read.
     pub fn take_received(&mut self) -> io::Result<Option<Message>> {
+        if let Some(message) = self.put_back.take() {
+            return Ok(Some(message));
+        }
         loop {
             if let Some(control_ring) = &mut self.control_ring
                 && let Some(bytes) = control_ring.pop(self.taken).map_err(|_| gibberish())?
@@ -344,6 +362,21 @@ mod tests {
         assert!(receiver.read(Wait::No).unwrap());
         let mut take = || receiver.take_received().unwrap().unwrap().bytes;
         assert_eq!([take(), take()], [&b"unhurried"[..], b"urgent"]);
+    }
+
+    #[test]
+    fn a_receiver_is_woken_once_for_each_sleep() {
+        let (mut sender, mut receiver) = with_control_ring();
+        for sleeps in 1..=2 {
+            receiver.control_ring().unwrap().announce(WakeState::Polling);
+            for message in [b"one", b"two", b"six"] {
+                sender.push(message, Vec::new());
+                sender.flush(Wait::No).unwrap();
+            }
+            assert_eq!(sender.sent, sleeps);
+            let mut take = || receiver.receive(Wait::No).unwrap().unwrap().bytes;
+            assert_eq!([take(), take(), take()], [b"one", b"two", b"six"]);
+        }
     }
 
     #[test]

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use softib_cm::rdma_cm;
 use softib_fabric::event::Record;
 use softib_fabric::fabric::{Reply, Request};
 
@@ -14,7 +13,7 @@ use crate::control_ring::ControlRing;
 use crate::directory;
 use crate::inventory::Inventory;
 use crate::protocol::{self, Answer, Call, GREETING, SocketCall, exactly};
-use crate::wake::WakeState;
+use crate::wake::{WakeState, barrier};
 
 /// How often a caller looks for its answer before it sleeps: some tens of microseconds.
 const SPINS: usize = 1000;
@@ -143,15 +142,23 @@ impl Control {
     }
 
     pub fn tell(&mut self, request: Request) -> io::Result<()> {
-        let can_wait = matches!(
-            request,
-            Request::QueuePair(..)
-                | Request::DefineSite(_)
-                | Request::RdmaCm(_, rdma_cm::Request::Acknowledge(_))
-        );
+        let can_wait = request.is_bookkeeping()
+            || matches!(request, Request::QueuePair(..) | Request::DefineSite(_));
         let flush = if can_wait { Channel::flush_unhurried } else { Channel::flush };
         protocol::push(&mut self.channel, &Call::Tell(request), Vec::new())?;
         flush(&mut self.channel, Wait::Yes).map_err(gone)
+    }
+
+    /// Like [`Self::tell`], but the fabric is certain to serve it before any call that anyone makes later and waits for.
+    ///
+    /// The fabric first looks into the control rings that it watches. If ours is not among them, we wait.
+    pub fn post(&mut self, request: Request) -> io::Result<()> {
+        self.tell(request)?;
+        barrier();
+        match self.channel.control_ring().map(ControlRing::peer_state) {
+            Some(WakeState::Polling | WakeState::Awake) => Ok(()),
+            Some(WakeState::Asleep) | None => self.call(&Call::Flush, Vec::new()).map(drop),
+        }
     }
 
     /// Makes a call that has no answer.

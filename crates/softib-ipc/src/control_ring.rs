@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::ring::{self, Consumer, Corrupt, Producer, copying};
 use crate::wake::{self, WakeEpoch, WakeState, barrier};
 
-const SIZE: usize = ring::size_with_bulk(32 << 10);
+const SIZE: usize = ring::size_with_bulk(128 << 10);
 
 // The words that each side keeps in the annex of the ring that it writes.
 const WAKE: usize = 0;
@@ -42,7 +42,11 @@ impl ControlRing {
     }
 
     pub fn peer_state(&self) -> WakeState {
-        WakeEpoch(self.rx.annex().word(WAKE).load(Relaxed)).state()
+        self.peer_epoch().state()
+    }
+
+    pub(crate) fn peer_epoch(&self) -> WakeEpoch {
+        WakeEpoch(self.rx.annex().word(WAKE).load(Relaxed))
     }
 
     /// Whether the peer last announced itself from this thread's CPU, where spinning would only hold it up.

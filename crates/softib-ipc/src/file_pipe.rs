@@ -19,6 +19,11 @@ const _: () = assert!(UmadRecord::MAX_UNREAD * MAD_LEN <= 8192);
 /// Events come and go, so they may start at the end of a page.
 const _: () = assert!(EventRecord::MAX_UNREAD * CM_EVENT_LEN <= 4096);
 
+/// How many events a pipe of this many bytes always has room for, with a page for fetches and one partly read.
+pub fn event_capacity(bytes: usize) -> usize {
+    bytes.saturating_sub(2 * rustix::param::page_size()) / CM_EVENT_LEN
+}
+
 /// The bit that a program sets in a pipe's mode, before it empties the pipe and destroys an rdma_cm ID.
 /// The pipe then stays empty until that is done.
 ///

@@ -32,6 +32,7 @@ pub mod takeover;
 pub mod tap;
 pub mod usage;
 pub mod wake;
+pub mod yielding;
 
 pub use clock::Clock;
 pub use connection::{Control, Seen, Watch};

@@ -29,7 +29,7 @@ pub use crate::peer::Peer;
 
 /// The first message each way, as plain text so that any two releases can name each other.
 /// The last number changes with this file, the types that it carries, or the layout of shared memory.
-pub const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 6)");
+pub const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (protocol 7)");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {

@@ -15,7 +15,9 @@ use softib_core::verb::Verb;
 use softib_devfile::{File, State};
 use softib_fabric::activity::Wait;
 use softib_fabric::fabric::{FileKind, Reply, Request};
+use softib_ipc::file_pipe::is_readable;
 use softib_ipc::sysfs::DeviceFile;
+use softib_ipc::yielding::yield_until;
 use softib_os::thread_sanitizer::ThreadSanitizer;
 
 use crate::runtime::errno::errno;
@@ -58,6 +60,10 @@ impl softib_devfile::Process for Attachment {
 
     fn tell(&self, request: Request) {
         self.0.adapter.tell(request);
+    }
+
+    fn post(&self, request: Request) -> Result<(), Errno> {
+        self.0.adapter.post(request)
     }
 
     fn notice_seq(&self) -> u64 {
@@ -219,10 +225,15 @@ fn wait(file: File<'_>) -> Result<(), Errno> {
         Ok((scratch, scratch.sink()?))
     })?;
     let wait = if file.is_rdma_cm() { Wait::CmEvent } else { Wait::Mad };
-    match waiting(wait, || tee(file.pipe.as_raw_fd(), sink.as_raw_fd(), 1, 0)) {
-        0 => Err(Errno::ENODEV),
-        -1 => Err(errno()),
-        _ => {
+    let sleep = || {
+        let has_come = file.is_rdma_cm() && yield_until(|| is_readable(file.pipe) == Ok(true));
+        (!has_come).then(|| tee(file.pipe.as_raw_fd(), sink.as_raw_fd(), 1, 0))
+    };
+    match waiting(wait, sleep) {
+        None => Ok(()),
+        Some(0) => Err(Errno::ENODEV),
+        Some(-1) => Err(errno()),
+        Some(_) => {
             scratch.drain();
             Ok(())
         }

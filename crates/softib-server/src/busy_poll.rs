@@ -2,32 +2,47 @@
 
 use std::time::{Duration, Instant};
 
+use softib_ipc::channel::Channel;
 use softib_ipc::control_ring::ControlRing;
 use softib_ipc::wake::WakeState;
+use softib_ipc::yielding;
 
 use crate::poller::Token;
 use crate::sessions::Sessions;
 
-/// How long a message that is in no hurry may lie in a control ring.
-const LENGTH: Duration = Duration::from_millis(5);
+/// How long a message that is in no hurry may lie in a control ring. One that is unused for as long is left alone.
+const PERIOD: Duration = Duration::from_millis(5);
 /// How many idle turns to stay awake for a caller's next call. Turns, unlike time, scale with the machine.
 const LINGER_TURNS: u32 = 64;
 
+#[derive(Debug)]
+struct Watched {
+    session: u32,
+    has_called_this_period: bool,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct BusyPoll {
-    sessions: Vec<u32>,
-    end: Option<Instant>,
+    watched: Vec<Watched>,
+    period_end: Option<Instant>,
     turns_left: u32,
+    yields_left: u32,
 }
 
 impl BusyPoll {
     /// Counts a turn, and says whether it should be spent awake.
     pub fn lingers(&mut self) -> bool {
-        if self.turns_left == 0 {
-            return false;
-        }
-        self.turns_left -= 1;
-        true
+        self.yields_left = match self.yields_left {
+            left @ 1.. if yielding::try_yield() => left - 1,
+            _ => 0,
+        };
+        self.turns_left = self.turns_left.saturating_sub(1);
+        self.yields_left != 0 || self.turns_left != 0
+    }
+
+    /// A step of a handshake is soon followed by the next, from a program that may need our CPU to take it.
+    pub fn expect_handshake(&mut self) {
+        self.yields_left = yielding::ROUNDS;
     }
 
     /// Due before an answer goes out, so that the caller finds us awake.
@@ -35,44 +50,61 @@ impl BusyPoll {
         let Some(channel) = sessions.get(session).map(|it| &it.channel) else { return };
         let Some(control_ring) = channel.control_ring() else { return };
         control_ring.announce(WakeState::Awake);
-        if !self.sessions.contains(&session) {
-            self.sessions.push(session);
+        match self.watched.iter_mut().find(|it| it.session == session) {
+            Some(watched) => watched.has_called_this_period = true,
+            None => self.watched.push(Watched { session, has_called_this_period: true }),
         }
         if channel.backlog() != 0 {
             // Any of them may be about to run, and must not wait for a CPU that we only idle on.
-            let is_in_the_way = self.watched(sessions).any(ControlRing::shares_cpu);
+            let mut rings = self.channels(sessions).filter_map(|(_, it)| it.control_ring());
+            let is_in_the_way = rings.any(ControlRing::shares_cpu);
+            drop(rings);
             self.turns_left = if is_in_the_way { 0 } else { LINGER_TURNS };
         }
     }
 
-    fn watched<'a>(&self, sessions: &'a Sessions) -> impl Iterator<Item = &'a ControlRing> {
-        self.sessions.iter().filter_map(|id| sessions.get(*id)?.channel.control_ring())
+    fn channels<'a>(&self, sessions: &'a Sessions) -> impl Iterator<Item = (u32, &'a Channel)> {
+        self.watched.iter().filter_map(|it| Some((it.session, &sessions.get(it.session)?.channel)))
     }
 
     /// The watched control rings that hold a message.
     pub fn used_control_rings(&self, sessions: &Sessions) -> Vec<Token> {
-        let is_used =
-            |id: &u32| sessions.get(*id).is_some_and(|it| it.channel.has_control_ring_message());
-        self.sessions.iter().copied().filter(is_used).map(Token::ControlRing).collect()
+        let used = self.channels(sessions).filter(|(_, it)| it.has_control_ring_message());
+        used.map(|(session, _)| Token::ControlRing(session)).collect()
+    }
+
+    /// The watched sessions that have sent a message by either way.
+    pub fn senders(&self, sessions: &Sessions) -> Vec<u32> {
+        let senders = self.channels(sessions).filter(|(_, channel)| channel.has_incoming());
+        senders.map(|(session, _)| session).collect()
     }
 
     /// Tells the callers that we are about to sleep, and returns for how long we may.
     pub fn pause(&mut self, sessions: &Sessions) -> Option<Duration> {
-        if self.sessions.is_empty() {
+        if self.watched.is_empty() {
             return None;
         }
         let now = Instant::now();
-        let left = self.end.get_or_insert(now + LENGTH).checked_duration_since(now);
-        let wake_state = if left.is_some() { WakeState::Polling } else { WakeState::Asleep };
-        for control_ring in self.watched(sessions) {
-            control_ring.announce(wake_state);
-        }
-        if !self.used_control_rings(sessions).is_empty() {
+        let is_new_period = self.period_end.take_if(|end| *end <= now).is_some();
+        let mut has_message = false;
+        self.watched.retain_mut(|watched| {
+            let Some(channel) = sessions.get(watched.session).map(|it| &it.channel) else {
+                return false;
+            };
+            let stays = !is_new_period || std::mem::take(&mut watched.has_called_this_period);
+            if let Some(control_ring) = channel.control_ring() {
+                control_ring.announce(if stays { WakeState::Polling } else { WakeState::Asleep });
+            }
+            has_message |= channel.has_control_ring_message();
+            stays || channel.has_incoming()
+        });
+        if has_message {
             return Some(Duration::ZERO);
         }
-        if left.is_none() {
-            *self = Self::default();
+        if self.watched.is_empty() {
+            self.period_end = None;
+            return None;
         }
-        left
+        Some(*self.period_end.get_or_insert(now + PERIOD) - now)
     }
 }

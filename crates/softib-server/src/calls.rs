@@ -44,8 +44,51 @@ impl<O: Observer> Server<O> {
         while let Some(message) = self.sessions.get_mut(id)?.channel.take_received()? {
             self.handle_message(id, message)?;
         }
+        self.finish_serving(id)
+    }
+
+    fn finish_serving(&mut self, id: u32) -> io::Result<()> {
         self.busy_poll.watch(id, &self.sessions);
         self.sessions.get_mut(id)?.flush(id, &self.poller);
+        Ok(())
+    }
+
+    /// Serves what programs have sent without waiting. To them it has happened, so it precedes whatever comes next.
+    pub(crate) fn serve_posted(&mut self, except: Option<u32>) {
+        for id in self.busy_poll.senders(&self.sessions) {
+            if Some(id) != except {
+                self.serve_posted_by(id);
+            }
+        }
+    }
+
+    pub(crate) fn serve_posted_by(&mut self, id: u32) {
+        if self.serve_until_answer_is_wanted(id).and_then(|()| self.finish_serving(id)).is_err() {
+            self.end_session(id);
+        }
+    }
+
+    fn serve_until_answer_is_wanted(&mut self, id: u32) -> io::Result<()> {
+        /// More than a control ring and a socket hold, so that only a program that goes on sending is cut short.
+        const MOST_CALLS: usize = 4096;
+        for served in 0.. {
+            let session = self.sessions.get_mut(id)?;
+            let Role::Adapter(client) = session.role else { break };
+            let message = match session.channel.take_received()? {
+                None if session.channel.has_incoming() => {
+                    // The poller reports a socket that has closed.
+                    session.channel.receive(Wait::No).unwrap_or_default()
+                }
+                message => message,
+            };
+            let Some(message) = message else { break };
+            let call: Call = protocol::decode(&message)?;
+            if call.wants_answer() || served == MOST_CALLS {
+                session.channel.put_back(message);
+                break;
+            }
+            self.carry_out(id, client, call, message.descriptors)?;
+        }
         Ok(())
     }
 
@@ -95,6 +138,27 @@ impl<O: Observer> Server<O> {
             Role::Control | Role::Watcher { .. } => ClientId::OPERATOR,
         };
         let call: Call = protocol::decode(&message)?;
+        if call.wants_answer() {
+            self.serve_posted(Some(id));
+        }
+        self.carry_out(id, client, call, message.descriptors)
+    }
+
+    fn carry_out(
+        &mut self,
+        id: u32,
+        client: ClientId,
+        call: Call,
+        descriptors: Vec<OwnedFd>,
+    ) -> io::Result<()> {
+        match call {
+            Call::Tell(Request::Calling(site)) => {
+                self.fabric.note_calling(client, site);
+                return Ok(());
+            }
+            Call::Tell(Request::PromisedRdmaCm(..)) => self.busy_poll.expect_handshake(),
+            _ => {}
+        }
         let wants_answer = call.wants_answer();
         // What it sent before it called, such as the acknowledgement before a disconnect, goes first.
         self.read_taps();
@@ -102,7 +166,7 @@ impl<O: Observer> Server<O> {
         if let Call::Request(Request::RdmaCm(file, rdma_cm::Request::Destroy(_))) = call {
             self.files.unmask_events(file);
         }
-        let outcome = self.handle_call(id, client, call, message.descriptors);
+        let outcome = self.handle_call(id, client, call, descriptors);
         self.dispatch_outputs();
 
         if !wants_answer {
@@ -312,6 +376,7 @@ impl<O: Observer> Server<O> {
             self.files.remove(file, &self.poller);
             return Err(errno.into());
         }
+        self.fabric.set_pipe_capacity(file, self.files.event_capacity(file));
         admission::hand_over(&descriptor, user);
         Ok((Answer::Opened(file), vec![descriptor]))
     }

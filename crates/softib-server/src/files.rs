@@ -29,6 +29,12 @@ impl Files {
         Ok((file, reader))
     }
 
+    /// Zero if it is not known.
+    pub fn event_capacity(&self, file: FileId) -> usize {
+        let bytes = self.0.get(&file).and_then(|it| rustix::pipe::fcntl_getpipe_size(it).ok());
+        bytes.map_or(0, file_pipe::event_capacity)
+    }
+
     pub fn remove(&mut self, file: FileId, poller: &Poller) {
         if let Some(writer) = self.0.remove(&file) {
             poller.forget(writer);

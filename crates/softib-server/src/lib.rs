@@ -194,8 +194,9 @@ impl<O: Observer> Server<O> {
         self.read_taps();
         let now = self.clock.now();
         if self.fabric.poll_timeout().is_some_and(|deadline| deadline <= now) {
+            self.serve_posted(None);
             self.adapters.count_direct_traffic(&mut self.fabric);
-            self.fabric.handle_timeout(now);
+            self.fabric.handle_timeout(self.clock.now());
         }
         for file in self.listen_grace.take_ended(&self.sessions) {
             self.fabric.stop_awaiting(self.clock.now(), file);
@@ -245,6 +246,10 @@ impl<O: Observer> Server<O> {
     fn handle_ready(&mut self, token: Token) {
         match token {
             Token::File(file) => {
+                let user = self.fabric.client_of(file).and_then(|it| self.adapters.get(it));
+                if let Some(session) = user.map(|adapter| adapter.session) {
+                    self.serve_posted_by(session);
+                }
                 // A program's last packets must arrive before the hang-up that closing its file sends.
                 self.read_taps();
                 for client in self.adapters.clients() {

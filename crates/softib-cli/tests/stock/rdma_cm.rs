@@ -106,6 +106,11 @@ fn what_no_stock_program_calls() {
 }
 
 #[test]
+fn a_channel_with_many_connections() {
+    passes_on_a_host("rdma_cm_many", "10.0.0.1 $PORT");
+}
+
+#[test]
 fn what_linux_refuses() {
     passes_on_a_host("rdma_cm_errors", "10.0.0.1 10.0.0.77 $PORT");
 }

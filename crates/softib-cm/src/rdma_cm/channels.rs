@@ -19,6 +19,14 @@ pub(super) enum Subject {
     Membership(Handle),
 }
 
+/// Where a notification stands among the unread ones of its subject.
+#[derive(Clone, Copy)]
+pub(super) struct QueuePlace {
+    pub subject: Subject,
+    pub unread_before: u32,
+    pub is_last: bool,
+}
+
 struct Entry {
     serial: u64,
     subject: Subject,
@@ -35,6 +43,19 @@ struct Channel {
     /// Whether a notification has come since the last flush.
     has_grown: bool,
     must_refill: bool,
+    /// A limit on the window, below what the pipe holds.
+    narrowed_to: Option<usize>,
+}
+
+impl Channel {
+    fn place_of(&self, index: usize) -> QueuePlace {
+        let subject = self.window[index].subject;
+        let is_own = |entry: &&Entry| entry.subject == subject;
+        let unread_before = self.window.range(..index).filter(is_own).count() as u32;
+        let is_last = self.window.range(index + 1..).find(is_own).is_none()
+            && !self.behind.has_any_of(subject);
+        QueuePlace { subject, unread_before, is_last }
+    }
 }
 
 #[derive(Default)]
@@ -43,6 +64,8 @@ pub(super) struct Channels {
     channels: BTreeMap<FileId, Channel>,
     /// Those whose pipes are not up to date.
     changed: BTreeSet<FileId>,
+    /// How many records each pipe holds, where that is known.
+    capacities: BTreeMap<FileId, usize>,
     last_serial: u64,
 }
 
@@ -89,15 +112,36 @@ impl Channels {
         withdrawn
     }
 
+    /// For a program that has thrown its pipe's records away. It may do so again, so only a few are written.
+    pub fn refill_fewer(&mut self, file: FileId) {
+        if let Some(channel) = self.channels.get_mut(&file) {
+            channel.narrowed_to = Some(EventRecord::MAX_UNREAD);
+        }
+        self.refill(file);
+    }
+
+    /// For a program that has read all of its pipe's records.
+    pub fn refill_more(&mut self, file: FileId) {
+        if let Some(channel) = self.channels.get_mut(&file) {
+            channel.narrowed_to = channel.narrowed_to.and_then(|limit| limit.checked_mul(2));
+        }
+        self.refill(file);
+    }
+
     /// Has the next flush clear the pipe and fill it again.
-    pub fn refill(&mut self, file: FileId) {
+    fn refill(&mut self, file: FileId) {
         if let Some(channel) = self.channels.get_mut(&file) {
             channel.must_refill = true;
             self.changed.insert(file);
         }
     }
 
+    pub fn set_capacity(&mut self, file: FileId, records: usize) {
+        self.capacities.insert(file, records);
+    }
+
     pub fn close(&mut self, file: FileId) {
+        self.capacities.remove(&file);
         self.channels.remove(&file);
     }
 
@@ -105,25 +149,32 @@ impl Channels {
     pub fn flush(
         &mut self,
         outputs: &mut Outputs,
-        mut prefetch: impl FnMut(&Notification) -> Option<Prefetch>,
+        mut prefetch: impl FnMut(&Notification, QueuePlace) -> Option<Prefetch>,
     ) {
         while let Some(file) = self.changed.pop_first() {
             let Some(channel) = self.channels.get_mut(&file) else { continue };
+            let capacity = self.capacities.get(&file).copied().unwrap_or_default();
+            let limit = capacity.min(channel.narrowed_to.unwrap_or(capacity));
+            let limit = limit.max(EventRecord::MAX_UNREAD);
             let mut in_pipe = channel.window.len();
             if std::mem::take(&mut channel.must_refill) {
                 outputs.push_back(Output::ClearPipe(file));
                 (in_pipe, channel.awaits_fetch) = (0, false);
+                for entry in channel.window.drain(limit.min(channel.window.len())..).rev() {
+                    channel.behind.push_front(entry.subject, entry.notification);
+                }
             }
             while !channel.awaits_fetch
-                && channel.window.len() < EventRecord::MAX_UNREAD
+                && channel.window.len() < limit
                 && let Some((subject, notification)) = channel.behind.pop()
             {
                 self.last_serial += 1;
                 channel.window.push_back(Entry { serial: self.last_serial, subject, notification });
             }
-            for Entry { serial, notification, .. } in channel.window.range(in_pipe..) {
-                let (prefetch, notification) = (prefetch(notification), notification.clone());
-                let record = EventRecord { serial: *serial, notification, prefetch };
+            for index in in_pipe..channel.window.len() {
+                let Entry { serial, ref notification, .. } = channel.window[index];
+                let prefetch = prefetch(notification, channel.place_of(index));
+                let record = EventRecord { serial, notification: notification.clone(), prefetch };
                 outputs.push_back(Output::Record(file, Box::new(record)));
             }
             // Each new notification writes to the pipe, or an edge-triggered epoll would miss it.

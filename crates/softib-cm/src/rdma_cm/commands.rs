@@ -21,10 +21,18 @@ use super::{
 use crate::ib_cm::{Call, Refusal};
 
 /// Why a command fails.
-enum Failure {
+pub(super) enum Failure {
     Refused(Refusal),
     /// An event of its own has named the cause.
     Reported(Errno),
+}
+
+impl Failure {
+    pub fn errno(&self) -> Errno {
+        match *self {
+            Self::Refused(Refusal { errno, .. }) | Self::Reported(errno) => errno,
+        }
+    }
 }
 
 impl From<Refusal> for Failure {
@@ -42,21 +50,26 @@ impl NodeCm {
         subnet: &mut Subnet,
     ) -> Result<Reply, Errno> {
         self.managers.now = now;
-        if request.empties_pipe() {
-            self.channels.refill(file);
+        match request {
+            Request::Destroy(_) => self.channels.refill_fewer(file),
+            Request::Refill => self.channels.refill_more(file),
+            _ => {}
         }
         let function = request.function();
-        let result = match self.serve(file, request, subnet) {
-            Ok(reply) => Ok(reply),
-            Err(Failure::Reported(errno)) => Err(errno),
-            Err(Failure::Refused(Refusal { errno, reason })) => {
-                let event = Event::Refused { function: function.into(), errno, reason };
-                self.outputs.push_back(Output::Event(Some(file), event));
-                Err(errno)
-            }
-        };
+        let result = self.serve(file, request, subnet);
+        let result = result.map_err(|failure| self.report(file, function, failure));
         self.drain_outputs(Some(file));
         result
+    }
+
+    /// Says why a call of `function` fails, and returns its `errno`.
+    pub(super) fn report(&mut self, file: FileId, function: &str, failure: Failure) -> Errno {
+        let errno = failure.errno();
+        if let Failure::Refused(Refusal { reason, .. }) = failure {
+            let event = Event::Refused { function: function.into(), errno, reason };
+            self.outputs.push_back(Output::Event(Some(file), event));
+        }
+        errno
     }
 
     /// Checks that the request's ID is the caller's, and ends the prefetch that it makes wrong.
@@ -71,6 +84,14 @@ impl NodeCm {
         if id.phase == Phase::Removed && !matches!(request, Request::Destroy(_)) {
             return Err(Refusal { errno: Errno::ENXIO, ..id.wrong_phase() });
         }
+        if id.phase == Phase::Disconnected {
+            match request {
+                // A promised destroy outlasts a disconnect, but not another event.
+                Request::Disconnect(_) => return Ok(()),
+                Request::WriteEvent { .. } => outdate(id, &mut self.outputs),
+                _ => {}
+            }
+        }
         if request.changed_id().is_some() {
             // The caller drops what it has cached, but not what is in the pipe or in another process.
             if owner != file || self.channels.is_in_pipe(file, Subject::Id(handle)) {
@@ -81,7 +102,7 @@ impl NodeCm {
         Ok(())
     }
 
-    fn serve(
+    pub(super) fn serve(
         &mut self,
         file: FileId,
         request: Request,
@@ -92,6 +113,13 @@ impl NodeCm {
         match request {
             Request::Create { uid, space, kind } => {
                 let id = ids.create(file, space, kind_in(space, kind)?);
+                id.uid = Some(uid);
+                return Ok(Reply::Handle(id.handle));
+            }
+            Request::Reserve(count) => return Ok(Reply::Reserved(self.reserve(file, count))),
+            Request::CreateReserved { id, uid, space, kind } => {
+                let id = ids.create_reserved(id, file, space, kind_in(space, kind)?);
+                let id = id.ok_or_else(|| Refusal::invalid("the handle is not reserved"))?;
                 id.uid = Some(uid);
                 return Ok(Reply::Handle(id.handle));
             }
@@ -322,6 +350,10 @@ impl NodeCm {
 /// The ID that a request brings. Until the request is read, nothing else names it.
 fn new_id(notification: &Notification) -> Option<Handle> {
     (notification.kind == EventType::ConnectRequest).then_some(notification.id)
+}
+
+pub fn is_port_space(space: PortSpace) -> bool {
+    kind_in(space, None).is_ok()
 }
 
 /// Only the IB port space lets the program choose.

@@ -12,6 +12,7 @@ use crate::ib_cm::{Call, Connect, Lookup, Offer, Refusal, Service, Transport};
 /// The greatest value of a 3-bit count.
 const MAX_RETRIES: u8 = 7;
 const REQ_PRIVATE_DATA: usize = 92;
+pub(super) const REP_PRIVATE_DATA: u8 = 196;
 const SIDR_REQ_PRIVATE_DATA: usize = 216;
 
 pub(super) fn connect(
@@ -103,6 +104,17 @@ pub(super) fn disconnect(id: &Id, managers: &mut Managers) -> Result<(), Refusal
 }
 
 impl Id {
+    /// How much private data it may connect with, if nothing else could make that fail.
+    pub fn room_to_connect(&self, managers: &Managers) -> Option<u8> {
+        let manager = managers.get(self.binding?.port.device)?;
+        let is_ready = self.phase == Phase::RouteResolved
+            && self.destination.is_some()
+            && matches!(self.kind, Some(QpKind::Rc | QpKind::Uc | QpKind::XrcSend))
+            && self.paths.first()?.address_vector(manager.device(), 0).is_ok();
+        let header = self.request_data(&Parameters::default()).ok().filter(|_| is_ready)?;
+        u8::try_from(REQ_PRIVATE_DATA - header.len()).ok()
+    }
+
     fn offer(&self, parameters: Parameters) -> Offer {
         Offer {
             qpn: parameters.qpn,

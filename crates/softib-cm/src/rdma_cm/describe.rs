@@ -62,13 +62,14 @@ pub(super) fn qp_attributes(
     })
 }
 
-/// What librdmacm will ask about the ID once it has read an event of this kind.
+/// What librdmacm will ask about the ID once it has read an event of this kind. It promises nothing yet.
 pub(super) fn prefetch(id: &mut Id, kind: EventType, managers: &Managers) -> Option<Prefetch> {
     let states: &[_] = match kind {
         EventType::AddressResolved | EventType::RouteResolved => &[QpState::Init],
         EventType::ConnectRequest | EventType::ConnectResponse => {
             &[QpState::Init, QpState::Rtr, QpState::Rts]
         }
+        EventType::Disconnected => &[],
         _ => return None,
     };
     id.is_prefetched = true;
@@ -77,6 +78,6 @@ pub(super) fn prefetch(id: &mut Id, kind: EventType, managers: &Managers) -> Opt
     let qp_attributes = (states.iter())
         .filter_map(|&state| Some((state, qp_attributes(id, state, managers).ok()?)))
         .collect();
-    let can_resolve_route = id.phase == Phase::AddressResolved;
-    Some(Prefetch { description: description(id, managers), qp_attributes, can_resolve_route })
+    let description = description(id, managers);
+    Some(Prefetch { description, qp_attributes, promise: None, has_backlog_to_spare: false })
 }

@@ -10,7 +10,7 @@ use softib_wire::mad::Layout;
 use softib_wire::mad::sa::ServiceRecord;
 use softib_wire::{Gid, PKey, Psn, QKey, ServiceId};
 
-use super::{Address, Handle};
+use super::{Address, Detail, EventType, Handle};
 use crate::ib_cm::{self, Path, Refusal};
 
 /// The Q_Key of IPoIB's broadcast group, as subnet managers set it up.
@@ -99,6 +99,8 @@ pub(super) struct Id {
     pub events_reported: u32,
     /// Whether its program may be relying on a [`super::Prefetch`].
     pub is_prefetched: bool,
+    /// The last notification that it did not get, for want of a `uid`.
+    pub missed: Option<Box<(EventType, i32, Detail)>>,
     pub memberships: Vec<Handle>,
 }
 
@@ -133,6 +135,7 @@ impl Id {
             qkey: None,
             events_reported: 0,
             is_prefetched: false,
+            missed: None,
             memberships: Vec::new(),
         }
     }

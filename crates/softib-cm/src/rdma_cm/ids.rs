@@ -1,6 +1,6 @@
 //! A node's rdma_cm IDs, by handle and by file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
 use rand::{Rng, SeedableRng};
@@ -17,6 +17,8 @@ use super::slots::Slots;
 pub(super) struct Ids {
     slots: Slots<Id>,
     by_file: BTreeSet<(FileId, Handle)>,
+    /// The unused handles of each file that has asked for any, highest first.
+    reserved: BTreeMap<FileId, Vec<Handle>>,
     /// Draws their first PSNs.
     random: ChaCha8Rng,
 }
@@ -24,14 +26,66 @@ pub(super) struct Ids {
 impl Ids {
     pub fn new(seed: u64) -> Self {
         let random = ChaCha8Rng::seed_from_u64(seed);
-        Self { slots: Slots::default(), by_file: BTreeSet::new(), random }
+        Self {
+            slots: Slots::default(),
+            by_file: BTreeSet::new(),
+            reserved: BTreeMap::new(),
+            random,
+        }
     }
 
     pub fn create(&mut self, file: FileId, space: PortSpace, kind: Option<QpKind>) -> &mut Id {
+        let handle = self.slots.reserve();
+        self.fill(handle, file, space, kind)
+    }
+
+    /// `None` unless the handle is reserved for the file.
+    pub fn create_reserved(
+        &mut self,
+        handle: Handle,
+        file: FileId,
+        space: PortSpace,
+        kind: Option<QpKind>,
+    ) -> Option<&mut Id> {
+        let reserved = self.reserved.get_mut(&file)?;
+        reserved.remove(reserved.iter().rposition(|&it| it == handle)?);
+        Some(self.fill(handle, file, space, kind))
+    }
+
+    fn fill(
+        &mut self,
+        handle: Handle,
+        file: FileId,
+        space: PortSpace,
+        kind: Option<QpKind>,
+    ) -> &mut Id {
         let psn = Psn::new(self.random.next_u32());
-        let handle = self.slots.insert(|handle| Id::new(handle, file, space, kind, psn));
+        self.slots.fill(handle, Id::new(handle, file, space, kind, psn));
         self.by_file.insert((file, handle));
         &mut self[handle]
+    }
+
+    /// Brings the file's reserved handles up to `count`, and returns them all.
+    pub fn reserve(&mut self, file: FileId, count: usize) -> &[Handle] {
+        let reserved = self.reserved.entry(file).or_default();
+        reserved.resize_with(count.max(reserved.len()), || self.slots.reserve());
+        reserved.sort_unstable_by(|first, second| second.cmp(first));
+        reserved
+    }
+
+    pub fn release_reserved(&mut self, file: FileId) {
+        for handle in self.reserved.remove(&file).into_iter().flatten() {
+            self.slots.release(handle);
+        }
+    }
+
+    pub fn reserving_files(&self) -> impl Iterator<Item = FileId> {
+        self.reserved.keys().copied()
+    }
+
+    /// How many IDs there are or may come to be without a word from the fabric.
+    pub fn taken(&self) -> usize {
+        self.slots.taken()
     }
 
     pub fn remove(&mut self, handle: Handle) -> Option<Box<Id>> {

@@ -29,7 +29,10 @@ pub(super) fn indicate(
         if kind == EventType::Disconnected {
             id.phase = Phase::Disconnected;
         }
-        channels.notify(id, kind, status, detail);
+        match id.uid {
+            Some(_) => channels.notify(id, kind, status, detail),
+            None => id.missed = Some(Box::new((kind, status, detail))),
+        }
     }
 }
 

@@ -93,6 +93,15 @@ pub enum Request {
         id: Handle,
         from: FileId,
     },
+    /// Has this many handles set aside for the file, counting those that it has. Answered by [`Reply::Reserved`].
+    Reserve(u8),
+    /// As `Create`, with a handle that is reserved for the file.
+    CreateReserved {
+        id: Handle,
+        uid: u64,
+        space: PortSpace,
+        kind: Option<QpKind>,
+    },
 }
 
 impl Request {
@@ -119,14 +128,11 @@ impl Request {
         })
     }
 
-    /// Whether its sender has thrown away, or come to the end of, the records in the file's pipe.
-    pub fn empties_pipe(&self) -> bool {
-        matches!(self, Self::Destroy(_) | Self::Refill)
-    }
-
     fn function_and_id(&self) -> (&'static str, Option<Handle>) {
         match *self {
-            Self::Create { .. } => ("rdma_create_id", None),
+            Self::Create { .. } | Self::Reserve(_) | Self::CreateReserved { .. } => {
+                ("rdma_create_id", None)
+            }
             Self::Acknowledge(_) | Self::Refill => ("rdma_get_cm_event", None),
             Self::Leave(_) => ("rdma_leave_multicast", None),
             Self::Destroy(id) => ("rdma_destroy_id", Some(id)),
@@ -187,6 +193,16 @@ pub enum Reply {
     QpAttributes(Box<QpAttributes>),
     /// Service records, as the administrator sends them.
     Services(Vec<Vec<u8>>),
+    Reserved(Reservation),
+}
+
+/// Holds until [`super::Output::Outdated`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    /// The lowest is last.
+    pub handles: Vec<Handle>,
+    /// Whether each of these IDs is certain to find an ephemeral port.
+    pub has_ports: bool,
 }
 
 /// What is known of an ID's two ends.

@@ -20,18 +20,20 @@ mod node;
 mod output;
 mod ports;
 mod prefetch;
+mod promises;
 mod queries;
 mod resolver;
 mod slots;
 mod status;
 
 pub use address::{Address, IbAddress};
+pub use commands::is_port_space;
 pub use event::Event;
 pub use message::{
-    Description, Detail, EventType, Notification, Parameters, Reply, Request, Setting,
+    Description, Detail, EventType, Notification, Parameters, Reply, Request, Reservation, Setting,
 };
 pub use node::NodeCm;
 pub use output::{EventRecord, Output};
-pub use prefetch::Prefetch;
+pub use prefetch::{Prefetch, Promise};
 pub use slots::Handle;
 pub use status::{Connected, Listening};

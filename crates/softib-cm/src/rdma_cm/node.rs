@@ -22,13 +22,14 @@ use super::output::Outputs;
 use super::ports::Ports;
 use super::queries::{self, Queries};
 use super::resolver::Resolver;
-use super::{Event, Output, describe, indications};
+use super::{Event, Output, indications, promises};
 use crate::ib_cm::{self, Indication, Path};
 
 /// Each part has its own state. This type passes things between them: here, and in `commands`.
 pub struct NodeCm {
     pub(super) backlog_limit: u32,
     pub(super) is_strict: bool,
+    pub(super) has_promised_ports: bool,
     pub(super) managers: Managers,
     pub(super) ids: Ids,
     pub(super) ports: Ports,
@@ -47,6 +48,7 @@ impl NodeCm {
         Self {
             backlog_limit,
             is_strict,
+            has_promised_ports: false,
             managers: Managers::new(node.devices, &mut random),
             ids: Ids::new(random.next_u64()),
             ports: Ports::new(random.next_u64()),
@@ -62,6 +64,11 @@ impl NodeCm {
 
     pub fn update_device(&mut self, device: Device) {
         self.managers.update_device(device);
+    }
+
+    /// Lets the file's pipe hold this many events, if that is more than [`super::EventRecord::MAX_UNREAD`].
+    pub fn set_pipe_capacity(&mut self, file: FileId, records: usize) {
+        self.channels.set_capacity(file, records);
     }
 
     /// A request on a file that uses the connection managers directly.
@@ -85,6 +92,7 @@ impl NodeCm {
             self.destroy(id, subnet);
         }
         self.direct.close(file, &mut self.managers, subnet);
+        self.ids.release_reserved(file);
         self.channels.close(file);
         self.drain_outputs(Some(file));
     }
@@ -175,12 +183,9 @@ impl NodeCm {
     }
 
     fn flush_pipes(&mut self) {
-        self.channels.flush(&mut self.outputs, |notification| {
-            describe::prefetch(
-                self.ids.get_mut(notification.id)?,
-                notification.kind,
-                &self.managers,
-            )
+        self.check_promised_ports();
+        self.channels.flush(&mut self.outputs, |notification, place| {
+            promises::prefetch(notification, place, &mut self.ids, &self.managers)
         });
         self.direct.flush(&mut self.outputs);
     }

@@ -48,6 +48,6 @@ pub struct EventRecord {
 }
 
 impl EventRecord {
-    /// The most that a pipe holds at once.
+    /// The most that the smallest pipe holds at once.
     pub const MAX_UNREAD: usize = 4;
 }

@@ -17,7 +17,7 @@ use super::{Address, Handle};
 use crate::ib_cm::{self, Call, Listen, Refusal};
 
 /// Linux's default `ip_local_port_range`.
-const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
+pub(super) const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 const PRIVILEGED_PORTS: RangeInclusive<u16> = 1..=1023;
 
 /// A port number within its space is a service ID.

@@ -6,14 +6,35 @@
 use serde::{Deserialize, Serialize};
 use softib_transport::{QpAttributes, QpState};
 
-use super::{Description, Reply, Request};
+use super::{Description, Parameters, Reply, Request};
 
 /// Holds until the program's next command that changes the ID, or until [`super::Output::Outdated`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prefetch {
     pub(super) description: Description,
     pub(super) qp_attributes: Vec<(QpState, QpAttributes)>,
-    pub(super) can_resolve_route: bool,
+    pub promise: Option<Promise>,
+    /// Whether the listener that a request came to is far from dropping any.
+    pub has_backlog_to_spare: bool,
+}
+
+/// The next command for an ID that is certain to succeed, so that its program need not wait for the answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Promise {
+    ResolveRoute,
+    Connect {
+        most_private_data: u8,
+    },
+    Accept {
+        most_private_data: u8,
+    },
+    Establish,
+    /// Any number of times.
+    Disconnect,
+    /// Also after any number of disconnects. The ID has no notification left to withdraw.
+    Destroy {
+        events_reported: u32,
+    },
 }
 
 impl Prefetch {
@@ -28,9 +49,30 @@ impl Prefetch {
             _ => None,
         }
     }
+}
 
-    /// Whether the fabric is certain to carry out this request about the ID.
-    pub fn promises(&self, request: &Request) -> bool {
-        self.can_resolve_route && matches!(request, Request::ResolveRoute(_))
+impl Promise {
+    /// What the fabric will reply to this request about the ID, if that is certain.
+    pub fn reply(self, request: &Request) -> Option<Reply> {
+        const VENDOR_IDS: u32 = 1 << 24;
+        let fits = |given: &Parameters, most_private_data: u8| {
+            given.private_data.len() <= most_private_data.into() && given.ece.vendor_id < VENDOR_IDS
+        };
+        match (self, request) {
+            (Self::Connect { most_private_data }, Request::Connect(_, given))
+            | (
+                Self::Accept { most_private_data },
+                Request::Accept { parameters: Some(given), .. },
+            ) => fits(given, most_private_data).then_some(Reply::Done),
+            (Self::ResolveRoute, Request::ResolveRoute(_))
+            | (Self::Establish, Request::Accept { parameters: None, .. })
+            | (Self::Disconnect | Self::Destroy { .. }, Request::Disconnect(_)) => {
+                Some(Reply::Done)
+            }
+            (Self::Destroy { events_reported }, Request::Destroy(_)) => {
+                Some(Reply::EventsReported(events_reported))
+            }
+            _ => None,
+        }
     }
 }

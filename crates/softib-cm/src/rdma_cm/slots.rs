@@ -21,18 +21,37 @@ impl<T> Default for Slots<T> {
 }
 
 impl<T> Slots<T> {
-    pub fn insert(&mut self, make: impl FnOnce(Handle) -> T) -> Handle {
+    /// Takes a handle, which stays empty until [`Self::fill`] or [`Self::release`].
+    pub fn reserve(&mut self) -> Handle {
         let Reverse(index) = self.free.pop().unwrap_or_else(|| {
             self.slots.push(None);
             Reverse(self.slots.len() as u32 - 1)
         });
-        self.slots[index as usize] = Some(Box::new(make(Handle(index))));
         Handle(index)
+    }
+
+    pub fn fill(&mut self, reserved: Handle, value: T) {
+        self.slots[reserved.0 as usize] = Some(Box::new(value));
+    }
+
+    pub fn release(&mut self, reserved: Handle) {
+        self.free.push(Reverse(reserved.0));
+    }
+
+    /// How many handles are filled or reserved.
+    pub fn taken(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
+    pub fn insert(&mut self, make: impl FnOnce(Handle) -> T) -> Handle {
+        let handle = self.reserve();
+        self.fill(handle, make(handle));
+        handle
     }
 
     pub fn remove(&mut self, handle: Handle) -> Option<Box<T>> {
         let value = self.slots.get_mut(handle.0 as usize)?.take()?;
-        self.free.push(Reverse(handle.0));
+        self.release(handle);
         Some(value)
     }
 

@@ -7,16 +7,15 @@ mod commands;
 mod events;
 mod paths;
 mod responses;
+mod submit;
 
-use softib_cm::rdma_cm::{Reply, Request};
+use softib_cm::rdma_cm::Reply;
 use softib_core::errno::Errno;
-use softib_core::verb::Verb;
-use softib_fabric::fabric;
 use zerocopy::{FromBytes, IntoBytes};
 
 use self::commands::{Command, Response};
+use self::submit::{source, submit};
 use crate::file::File;
-use crate::id_cache::{CachedId, Source};
 use crate::process::Process;
 
 /// Whether these bytes are the one command that a blocking file waits in.
@@ -27,7 +26,7 @@ pub fn may_wait(bytes: &[u8]) -> bool {
 
 /// Never waits: without an event to hand out, it fails with `EAGAIN`.
 pub fn write(process: &impl Process, file: File<'_>, bytes: &[u8]) -> Result<usize, Errno> {
-    if !process.has_claimed(file.pipe) {
+    if !process.state().cm_channels.is_own(file.id, || process.has_claimed(file.pipe)) {
         return Err(match file.is_closed() {
             // Another thread has closed it during the call, so it has no more events.
             true if may_wait(bytes) => Errno::EAGAIN,
@@ -56,7 +55,7 @@ pub fn write(process: &impl Process, file: File<'_>, bytes: &[u8]) -> Result<usi
     checks::apply_scopes(process, &mut request)?;
     let reply = match process.state().cm_ids.answer(source(process, file), &request) {
         Some(reply) => reply,
-        None => carry_out(process, file, request)?,
+        None => submit(process, file, request)?,
     };
     if let Some(response) = response {
         copy_out(process, response, &encode(reply, response, room), room)?;
@@ -68,62 +67,9 @@ fn copy_out(process: &impl Process, to: Response, bytes: &[u8], room: usize) -> 
     process.copy_out(to.address, &bytes[..bytes.len().min(room)])
 }
 
-fn source(process: &impl Process, file: File<'_>) -> Source {
-    Source { file: file.id, notice_seq: process.notice_seq() }
-}
-
-/// Takes a command to the fabric, and waits for the outcome only if that is in doubt.
-fn carry_out(process: &impl Process, file: File<'_>, request: Request) -> Result<Reply, Errno> {
-    let state = process.state();
-    let _ticket = state.commands.lock();
-    if let Some(verb) = verb_of(&request) {
-        process.check_verb(verb)?;
-    }
-    if let Request::Destroy(_) = request {
-        // If it fails we only lose this precaution.
-        let _ = file.mask_events();
-    }
-    let source = source(process, file);
-    if state.cm_ids.remove(source, &request).is_some_and(|cached| cached.promises(&request)) {
-        process.tell(fabric::Request::RdmaCm(file.id, request));
-        return Ok(Reply::Done);
-    }
-    let connected = match request {
-        Request::Connect(id, _) | Request::Accept { id, .. } => Some(id),
-        _ => None,
-    };
-    let fabric::Reply::RdmaCm(reply) =
-        process.request(fabric::Request::RdmaCm(file.id, request))?
-    else {
-        return Err(Errno::EIO);
-    };
-    if let Some(id) = connected {
-        state.cm_ids.insert(source, id, CachedId::Connected);
-    }
-    Ok(reply)
-}
-
-/// The call by which a `fail` rule knows a command.
-fn verb_of(request: &Request) -> Option<Verb> {
-    Some(match request {
-        Request::Accept { parameters: Some(_), .. } => Verb::Accept,
-        Request::Bind { .. } => Verb::BindAddr,
-        Request::Connect(..) => Verb::Connect,
-        Request::Create { .. } => Verb::CreateId,
-        Request::Disconnect(_) => Verb::Disconnect,
-        Request::Join { .. } => Verb::JoinMulticast,
-        Request::Listen { .. } => Verb::Listen,
-        Request::Reject { .. } => Verb::Reject,
-        Request::ResolveAddress { .. } => Verb::ResolveAddr,
-        Request::ResolveRoute(_) => Verb::ResolveRoute,
-        Request::Set(..) => Verb::SetOption,
-        _ => return None,
-    })
-}
-
 fn encode(reply: Reply, response: Response, room: usize) -> Vec<u8> {
     match reply {
-        Reply::Done => Vec::new(),
+        Reply::Done | Reply::Reserved(_) => Vec::new(),
         Reply::Handle(handle) => handle.0.as_bytes().to_vec(),
         Reply::EventsReported(count) => count.as_bytes().to_vec(),
         Reply::Description(description) => {

@@ -20,12 +20,15 @@ const JUST_ENDED: Duration = Duration::from_secs(1);
 /// The part that a request has in what follows from it, and the rdma_cm ID that is to remember that.
 pub(super) fn role_of(request: &Request) -> (Role, Option<rdma_cm::Handle>) {
     use rdma_cm::Request::{Accept, Connect, Destroy, Listen, Reject};
-    match *request {
-        Request::RdmaCm(_, Connect(id, _)) => (Role::Connected, Some(id)),
-        Request::RdmaCm(_, Listen { id, .. }) => (Role::Listened, Some(id)),
-        Request::RdmaCm(_, Accept { id, parameters: Some(_), .. }) => (Role::Accepted, Some(id)),
-        Request::RdmaCm(_, Reject { id, .. }) => (Role::Rejected, Some(id)),
-        Request::RdmaCm(_, Destroy(_)) => (Role::Destroyed, None),
+    let (Request::RdmaCm(_, command) | Request::PromisedRdmaCm(_, command)) = request else {
+        return (Role::Called, None);
+    };
+    match *command {
+        Connect(id, _) => (Role::Connected, Some(id)),
+        Listen { id, .. } => (Role::Listened, Some(id)),
+        Accept { id, parameters: Some(_), .. } => (Role::Accepted, Some(id)),
+        Reject { id, .. } => (Role::Rejected, Some(id)),
+        Destroy(_) => (Role::Destroyed, None),
         _ => (Role::Called, None),
     }
 }
@@ -37,6 +40,13 @@ impl Fabric {
             callers: &self.callers,
             connections: &self.connections,
             subnet: &self.subnet,
+        }
+    }
+
+    /// Does what [`Request::Calling`] does, which needs no time and puts nothing out.
+    pub fn note_calling(&mut self, client: ClientId, site: SiteId) {
+        if let Some(caller) = self.callers.live.get_mut(&client) {
+            caller.calling = site;
         }
     }
 

@@ -99,6 +99,8 @@ pub enum Request {
     Inspect,
     /// What they have said. Answered by [`Reply::Activities`].
     Activities,
+    /// An rdma_cm command that was promised to succeed. Needs no answer.
+    PromisedRdmaCm(FileId, rdma_cm::Request),
 }
 
 impl Request {
@@ -106,8 +108,23 @@ impl Request {
         matches!(self, Self::RdmaCm(_, rdma_cm::Request::Listen { .. }))
     }
 
+    pub fn accepts_connection(&self) -> bool {
+        matches!(self, Self::PromisedRdmaCm(_, rdma_cm::Request::Accept { .. }))
+    }
+
     pub fn destroys_cm_id(&self) -> bool {
-        matches!(self, Self::RdmaCm(_, rdma_cm::Request::Destroy(_)))
+        use rdma_cm::Request::Destroy;
+        matches!(self, Self::RdmaCm(_, Destroy(_)) | Self::PromisedRdmaCm(_, Destroy(_)))
+    }
+
+    /// Whether it only changes the fabric's books: it fails for no program, and no peer waits for it.
+    pub fn is_bookkeeping(&self) -> bool {
+        use rdma_cm::Request::{Acknowledge, CreateReserved};
+        matches!(
+            self,
+            Self::RdmaCm(_, Acknowledge(_))
+                | Self::PromisedRdmaCm(_, Acknowledge(_) | CreateReserved { .. })
+        )
     }
 }
 

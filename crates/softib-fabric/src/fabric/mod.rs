@@ -251,6 +251,13 @@ impl Fabric {
                     .with_cm(node, |cm, now, subnet| cm.handle_request(now, file, request, subnet));
                 return reply.map(Reply::RdmaCm);
             }
+            Request::PromisedRdmaCm(file, request) => {
+                let node = self.files.node_of(file, FileKind::RdmaCm)?;
+                let reply = self.with_cm(node, |cm, now, subnet| {
+                    cm.handle_promised_request(now, file, request, subnet)
+                });
+                return reply.map(Reply::RdmaCm);
+            }
             Request::Cm(file, request) => {
                 let node = self.files.node_of(file, FileKind::Cm)?;
                 let reply = self.with_cm(node, |cm, now, subnet| {
@@ -303,7 +310,7 @@ impl Fabric {
                 }
             }
             Request::DefineSite(stack) => self.callers.get_mut(client)?.define(stack),
-            Request::Calling(site) => self.callers.get_mut(client)?.calling = site,
+            Request::Calling(site) => self.note_calling(client, site),
             Request::Activity { activity, answers_inspection } => {
                 let caller = self.callers.get_mut(client)?;
                 caller.activity = activity;
@@ -314,6 +321,18 @@ impl Fabric {
             }
         }
         Ok(Reply::Done)
+    }
+
+    /// Says how many events an rdma_cm file's pipe holds.
+    pub fn set_pipe_capacity(&mut self, file: FileId, records: usize) {
+        if let Ok(node) = self.files.node_of(file, FileKind::RdmaCm) {
+            self.with_cm(node, |cm, _, _| cm.set_pipe_capacity(file, records));
+        }
+    }
+
+    /// Who uses the file.
+    pub fn client_of(&self, file: FileId) -> Option<ClientId> {
+        self.files.client_of(file)
     }
 
     /// Call when the last descriptor of the file is closed.

@@ -5,6 +5,7 @@ mod channels;
 mod connecting;
 mod ports;
 mod prefetches;
+mod promises;
 mod replay;
 
 use std::collections::{BTreeMap, VecDeque};

@@ -12,7 +12,7 @@ fn prefetched(rig: &mut Rig, channel: Channel, states: &[QpState]) -> Handle {
         assert_eq!(prefetch.answer(&request), Some(rig.tell(channel, request)));
     }
     let has_address_only = notification.kind == EventType::AddressResolved;
-    assert_eq!(prefetch.promises(&Request::ResolveRoute(id)), has_address_only);
+    assert_eq!(prefetch.promise == Some(Promise::ResolveRoute), has_address_only);
     id
 }
 

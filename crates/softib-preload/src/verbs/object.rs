@@ -154,6 +154,9 @@ impl<C: Handle, T: State<C>> Object<C, T> {
         if adapter.has_failing_data_verbs() {
             self.process.check_verb(verb)?;
         }
+        if verb == Verb::PostSend {
+            adapter.await_posted_accept();
+        }
         Ok(adapter)
     }
 
