@@ -10,15 +10,17 @@ use softib_ipc::yielding;
 use crate::poller::Token;
 use crate::sessions::Sessions;
 
-/// How long a message that is in no hurry may lie in a control ring. One that is unused for as long is left alone.
+/// How long a message that is in no hurry may lie in a control ring.
 const PERIOD: Duration = Duration::from_millis(5);
+/// For how many periods an unused control ring is still watched. On a busy machine its program may only lack a CPU.
+const IDLE_PERIODS: u8 = 10;
 /// How many idle turns to stay awake for a caller's next call. Turns, unlike time, scale with the machine.
 const LINGER_TURNS: u32 = 64;
 
 #[derive(Debug)]
 struct Watched {
     session: u32,
-    has_called_this_period: bool,
+    periods_left: u8,
 }
 
 #[derive(Debug, Default)]
@@ -51,8 +53,8 @@ impl BusyPoll {
         let Some(control_ring) = channel.control_ring() else { return };
         control_ring.announce(WakeState::Awake);
         match self.watched.iter_mut().find(|it| it.session == session) {
-            Some(watched) => watched.has_called_this_period = true,
-            None => self.watched.push(Watched { session, has_called_this_period: true }),
+            Some(watched) => watched.periods_left = IDLE_PERIODS,
+            None => self.watched.push(Watched { session, periods_left: IDLE_PERIODS }),
         }
         if channel.backlog() != 0 {
             // Any of them may be about to run, and must not wait for a CPU that we only idle on.
@@ -91,7 +93,8 @@ impl BusyPoll {
             let Some(channel) = sessions.get(watched.session).map(|it| &it.channel) else {
                 return false;
             };
-            let stays = !is_new_period || std::mem::take(&mut watched.has_called_this_period);
+            watched.periods_left = watched.periods_left.saturating_sub(is_new_period.into());
+            let stays = watched.periods_left != 0;
             if let Some(control_ring) = channel.control_ring() {
                 control_ring.announce(if stays { WakeState::Polling } else { WakeState::Asleep });
             }
