@@ -101,7 +101,7 @@ impl Adapter<'_> {
         let is_roce = device.ports.first().is_some_and(|port| port.link_layer == LinkLayer::Roce);
         self.name()
             .with(attr::PORT_INDEX, device.ports.len() as u32)
-            .with(attr::CAP_FLAGS, 0u64)
+            .with(attr::CAP_FLAGS, device.model.flags())
             .with_text(attr::FW_VERSION, &device.model.firmware)
             .with(attr::NODE_GUID, device.node_guid.0)
             .with(attr::SYS_IMAGE_GUID, device.system_image_guid.0)

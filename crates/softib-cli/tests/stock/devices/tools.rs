@@ -31,6 +31,7 @@ fn rdma_shows_devices_and_links() {
         .run("softib ssh b rdma link")
         .assert_contains("softib0/1")
         .assert_contains("state ACTIVE");
+    shell.run("rdma -d dev").assert_contains("RC_RNR_NAK_GEN");
     shell.run("rdma system").assert_contains("netns shared copy-on-fork on");
     shell.run("! rdma dev set softib0 name other").assert_contains("Operation not permitted");
 }
