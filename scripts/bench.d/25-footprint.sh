@@ -34,14 +34,18 @@ row qp-memory B '<= 1' 'An idle QP with its queues' 'footprint queue-pair' 'the 
 row shared-memory KiB '' \
     'Shared memory, 64 processes with 2 peers each' 'footprint shared 2' \
     'with 63 peers each' 'footprint shared 63'
+row bulk-memory MiB '<= 5' \
+    'Memory of 64 processes, bulk data between all' 'footprint bulk 64' \
+    'the same for 16' 'footprint bulk 16'
 row allocations calls '' 'Allocations in 100,000 messages' allocations 'one a message' 'echo 100000'
 row system-calls calls '' 'System calls in 1,000 round trips' system_calls 'one a round trip' 'echo 1000'
 
-for verb in write read; do
-    row "confined-$verb-lat" us '' \
-        "ib_${verb}_lat, 8 B, process_vm_* refused" "confined perftest_column 5 ib_${verb}_lat -s 8 -n 10000" \
-        'allowed' "perftest_column 5 ib_${verb}_lat -s 8 -n 10000"
-done
+row confined-write-lat us '<= 1' \
+    'ib_write_lat, 8 B, process_vm_* refused' 'confined perftest_column 5 ib_write_lat -s 8 -n 10000' \
+    'qperf tcp_lat' tcp_microseconds
+row confined-read-lat us '' \
+    'ib_read_lat, 8 B, process_vm_* refused' 'confined perftest_column 5 ib_read_lat -s 8 -n 10000' \
+    'allowed' 'perftest_column 5 ib_read_lat -s 8 -n 10000'
 row confined-write-bw MiB/s '' \
     'ib_write_bw, 64 KiB, process_vm_* refused' 'confined perftest_column 4 ib_write_bw -N -s 65536 -n 50000' \
     'allowed' 'perftest_column 4 ib_write_bw -N -s 65536 -n 50000'

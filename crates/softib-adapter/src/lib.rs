@@ -30,6 +30,7 @@ mod relay;
 mod reports;
 mod resolver;
 mod resume;
+mod ring_windows;
 mod schedule;
 mod shared;
 mod sites;
@@ -444,7 +445,7 @@ impl Adapter {
         // Yielding comes first. Otherwise "empty" would be a time slice old when the program sees it,
         // and the peer's disconnect could overtake the completions that came meanwhile.
         if state.count_poll() {
-            state.unlocked(rustix::thread::sched_yield);
+            polling::give_way(&mut state, &self.shared.lock_free, cq);
         }
         let is_stocked = state.engine.completions_waiting(cq) >= most.max(1);
         if state.poll_policy.should_look(is_stocked)

@@ -6,7 +6,6 @@ use softib_core::device::PortId;
 use softib_fabric::fabric::Resolution;
 use softib_ipc::network::Outbox;
 use softib_ipc::port_counters::{Direction, PortCounters, Traffic};
-use softib_ipc::ring::MAX_PAYLOAD;
 use softib_ipc::wake::{WakeState, barrier};
 use softib_transport::{AccessFault, Awaited, Destination, PacketOutput, Payload, Placement, Room};
 use softib_wire::Mtu;
@@ -15,6 +14,7 @@ use softib_wire::packet::Headers;
 use crate::memory::Memory;
 use crate::path_cache::{Missing, PathCache};
 use crate::placement;
+use crate::ring_windows::RingWindows;
 use crate::tap::Tap;
 
 /// A program that sends more requests than this without waiting is streaming.
@@ -30,6 +30,7 @@ pub(crate) struct TxState {
     pub counters: PortCounters,
     /// Whether a queue pair has found its path paused since this was last cleared.
     pub has_met_pause: bool,
+    pub windows: RingWindows,
     /// The rings with records that their receivers have not been told of.
     unannounced: Vec<Unannounced>,
     /// Ours, as peers were last told it.
@@ -60,6 +61,7 @@ impl TxState {
             tap: None,
             counters,
             has_met_pause: false,
+            windows: RingWindows::default(),
             unannounced: Vec::new(),
             wake_state: WakeState::Asleep,
             owes_barrier: false,
@@ -188,7 +190,9 @@ impl TxState {
     fn room_of_indirect(&mut self, index: u16, mtu: Mtu) -> Room {
         let path = &self.paths.entries[usize::from(index)];
         match (path.resolution, &path.orders, &mut self.tap) {
-            (_, Some(orders), Some(tap)) => tap.room(orders, mtu),
+            (_, Some(orders), Some(tap)) => {
+                tap.room(orders, mtu, self.paths.rings[path.ring].producer.longest_payload())
+            }
             (Resolution::Paced { .. }, ..) if self.counters.is_paused(index) => {
                 self.has_met_pause = true;
                 Room::Full
@@ -231,7 +235,9 @@ impl PacketOutput for ShmLink<'_> {
             // On hardware nothing waits for a stopped process. `send` drops what cannot wait.
             (false, _) if !to.is_reliable && rings[path.ring].is_abandoned() => Room::Packet,
             (false, _) => Room::Full,
-            (true, Resolution::Direct { .. }) => Room::Run(MAX_PAYLOAD as u32),
+            (true, Resolution::Direct { .. }) => {
+                Room::Run(rings[path.ring].producer.longest_payload() as u32)
+            }
             (true, _) => self.tx.room_of_indirect(index, to.mtu),
         }
     }

@@ -21,6 +21,14 @@ const LONGEST_SPINNING_ROUND: Duration = Duration::from_micros(250);
 const NUDGE_AFTER: Duration = Duration::from_micros(5);
 /// After this long without a packet, whoever we wait for may be waiting for our CPU.
 const YIELD_AFTER: Duration = Duration::from_micros(50);
+/// A yield that takes this long has met a thread that does not yield back.
+const LONG_YIELD: Duration = Duration::from_micros(400);
+/// How long a poller then naps rather than yields, before it tries a yield again.
+const NAPPING_LASTS: Duration = Duration::from_millis(100);
+/// Less than a time slice, so that a program which also waits for other things loses no more than by yielding.
+pub(crate) const LONGEST_NAP: Duration = Duration::from_micros(500);
+/// After this many naps in a row that no record ended, the program is waiting for something else.
+const MOST_VAIN_NAPS: u32 = 8;
 /// How many polls in a row may leave the rings alone: twice what one look can bring.
 const MOST_STOCKED_POLLS: u32 = 2 * Batch::Some as u32;
 
@@ -48,6 +56,8 @@ pub(crate) struct PollPolicy {
     idle_since: Instant,
     /// Each idle stretch nudges once.
     nudged: bool,
+    naps_until: Instant,
+    vain_naps: u32,
 }
 
 /// What a poller does after a round that brought nothing.
@@ -86,6 +96,23 @@ impl PollPolicy {
         let nudges = idle >= NUDGE_AFTER && !shares_cpu && !self.nudged;
         self.nudged |= nudges;
         IdleAction { nudges, yields: shares_cpu || idle >= YIELD_AFTER }
+    }
+
+    pub fn prefers_naps(&self, now: Instant) -> bool {
+        now < self.naps_until && self.vain_naps < MOST_VAIN_NAPS
+    }
+
+    pub fn note_yield(&mut self, began: Instant, now: Instant, clock: &Clock) {
+        if clock.real(now - began) >= LONG_YIELD {
+            (self.naps_until, self.vain_naps) = (now + clock.scaled(NAPPING_LASTS), 0);
+            // The wait was not the program's doing, and it can be woken from the next one.
+            self.round_began = now;
+        }
+    }
+
+    pub fn note_nap(&mut self, now: Instant, has_arrivals: bool) {
+        self.vain_naps = if has_arrivals { 0 } else { self.vain_naps + 1 };
+        self.round_began = now;
     }
 
     pub fn let_stream_gather(&mut self) {

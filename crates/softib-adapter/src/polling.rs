@@ -2,14 +2,49 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_ipc::lock::Guard;
 use softib_ipc::protocol::Call;
 use softib_ipc::wake::WakeState;
 use softib_os::thread::uncancellable;
 
-use crate::poll_policy::{IdleAction, POLLS_PER_ROUND};
+use softib_transport::CqId;
+
+use crate::lock_free::LockFreeState;
+use crate::poll_policy::{IdleAction, LONGEST_NAP, POLLS_PER_ROUND};
 use crate::state::AdapterState;
 
+/// Lets other threads have the CPU of one that polls `cq` in vain.
+///
+/// A yield gives a busy neighbor a whole time slice. So where there is one, the thread sleeps until a record comes, and
+/// the kernel then runs it ahead of the neighbor.
+#[inline(never)]
+pub(crate) fn give_way(state: &mut Guard<'_, AdapterState>, lock_free: &LockFreeState, cq: CqId) {
+    let (LockFreeState { clock, doorbell, .. }, began) = (lock_free, state.now());
+    let can_be_woken =
+        state.tx.is_watching() && state.listening.is_none() && !doorbell.is_napping();
+    if !(can_be_woken && state.poll_policy.prefers_naps(began)) {
+        state.unlocked(rustix::thread::sched_yield);
+        let now = state.now();
+        return state.poll_policy.note_yield(began, now, clock);
+    }
+    let epoch = doorbell.announce_nap();
+    if !state.has_arrivals() && !state.may_transmit() && state.engine.completions_waiting(cq) == 0 {
+        let until_timer = state.next_timeout(began).map(|deadline| clock.until(deadline));
+        let limit = until_timer.map_or(LONGEST_NAP, |it| it.min(LONGEST_NAP));
+        state.unlocked(|| doorbell.nap(epoch, limit));
+    }
+    doorbell.end_nap(epoch);
+    let (now, has_arrivals) = (state.now(), state.has_arrivals());
+    state.poll_policy.note_nap(now, has_arrivals);
+}
+
 impl AdapterState {
+    /// Whether packets wait that no full ring holds up. A full ring's receiver wakes us when it has made room.
+    fn may_transmit(&mut self) -> bool {
+        self.engine.has_transmit()
+            && self.tx.paths.rings.iter_mut().all(|it| it.producer.has_room())
+    }
+
     /// Counts a poll, and says whether the caller should yield its CPU once it has let go of the lock.
     #[inline]
     pub(crate) fn count_poll(&mut self) -> bool {

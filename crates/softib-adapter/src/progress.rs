@@ -130,6 +130,7 @@ impl Progress {
         let polls = self.shared.lock_free.polls.load(Relaxed);
         // One call that moves bulk data can outlast a tick.
         polls - std::mem::replace(&mut self.polls_seen, polls) >= POLLS_PER_ROUND
+            || self.shared.lock_free.doorbell.is_napping()
             || self.shared.state.is_taken()
     }
 

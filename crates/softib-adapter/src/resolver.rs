@@ -13,6 +13,7 @@ use softib_ipc::tap::TapWriter;
 use softib_os::thread::uncancellable;
 
 use crate::path_cache::Question;
+use crate::ring_windows::RingWindows;
 use crate::shared::Shared;
 use crate::tap::Tap;
 
@@ -33,7 +34,9 @@ pub(crate) fn resolve_paths(shared: &Shared) {
             // The new ring may lead to a peer whose death we have been told of meanwhile.
             _ if paths.is_void(question) => uncancellable(|| drop(outcome)),
             Ok(Found { resolution, orders, peer, new_ring }) => {
-                paths.rings.extend(new_ring);
+                if let Some(ring) = new_ring {
+                    RingWindows::add(&mut paths.rings, ring);
+                }
                 let ring = paths.ring_to(peer);
                 paths.answer(question, ring.map(|ring| (resolution, orders, ring)));
             }

@@ -404,6 +404,7 @@ impl AdapterState {
 
     #[inline]
     pub fn run_timers(&mut self, now: Instant) {
+        self.tx.windows.follow_traffic(self.tx.sent, &mut self.tx.paths.rings);
         let LockFreeState { clock, caller, .. } = &*self.lock_free;
         if self.stall_timer.deadline(now, self.tx.sent, clock).is_some_and(|at| at <= now) {
             self.stall_timer.check(now, &mut self.tx.paths.rings, clock, caller);

@@ -3,7 +3,6 @@
 use softib_fabric::fabric::TapOrders;
 use softib_fabric::fault::{Loss, LossDraws};
 use softib_ipc::clock::Clock;
-use softib_ipc::ring::MAX_PAYLOAD;
 use softib_ipc::tap::{Sent, TapWriter};
 use softib_os::Source;
 use softib_transport::Room;
@@ -33,14 +32,14 @@ impl Tap {
     ///
     /// [`Room::Packet`] brings in the requester's window, so it must not depend on the draw. A sender would stop in
     /// front of a fatal draw, which then always hit the first packet that it sent again.
-    pub fn room(&mut self, orders: &TapOrders, mtu: Mtu) -> Room {
+    pub fn room(&mut self, orders: &TapOrders, mtu: Mtu, longest_run: usize) -> Room {
         if !self.has_room(true) {
             return Room::Full;
         }
         if Loss::are_heavy(&orders.losses) {
             return Room::Packet;
         }
-        let spared = self.draws.spared(&orders.losses, MAX_PAYLOAD as u32 / mtu.bytes());
+        let spared = self.draws.spared(&orders.losses, longest_run as u32 / mtu.bytes());
         Room::Run(spared.max(1) * mtu.bytes())
     }
 

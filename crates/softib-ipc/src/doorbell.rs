@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use std::time::Duration;
+
 use crate::sys::{ReadOnlyMemory, SharedMemory, eventfd, liveness_mutex};
 use crate::takeover::TakeoverWords;
 use crate::wake::{self, WakeEpoch, WakeState};
@@ -42,7 +44,33 @@ impl Doorbell {
 
     /// The owner must look at its rings once more afterwards.
     pub fn announce(&self, state: WakeState) {
+        let was_napping = self.is_napping();
         wake::announce(self.page.word(WAKE_AT), state);
+        if was_napping {
+            self.page.wake(WAKE_AT);
+        }
+    }
+
+    #[inline]
+    pub fn is_napping(&self) -> bool {
+        WakeEpoch(self.page.word(WAKE_AT).load(Relaxed)).is_napping()
+    }
+
+    /// Says that a polling thread is about to [nap](Self::nap). It must look at its rings once more first.
+    pub fn announce_nap(&self) -> WakeEpoch {
+        wake::announce_nap(self.page.word(WAKE_AT))
+    }
+
+    /// A peer cannot change the word, so a record that comes just before the sleep begins may wait for all of `limit`.
+    pub fn nap(&self, epoch: WakeEpoch, limit: Duration) {
+        self.page.wait(WAKE_AT, epoch.0, limit);
+    }
+
+    /// Goes back to polling, unless the state has been changed meanwhile.
+    pub fn end_nap(&self, epoch: WakeEpoch) {
+        if self.page.word(WAKE_AT).load(Relaxed) == epoch.0 {
+            wake::announce(self.page.word(WAKE_AT), WakeState::Polling);
+        }
     }
 
     /// Makes the descriptor readable.
@@ -113,11 +141,21 @@ impl PeerDoorbell {
     #[inline(always)]
     pub fn wake(&mut self) -> WakeState {
         let epoch = WakeEpoch(self.page.load(WAKE_AT));
-        if epoch.state() == WakeState::Asleep && self.rung != Some(epoch) {
-            self.rung = Some(epoch);
-            self.ring();
+        if epoch.needs_waking() && self.rung != Some(epoch) {
+            self.wake_sleeper(epoch);
         }
         epoch.state()
+    }
+
+    #[inline(never)]
+    fn wake_sleeper(&mut self, epoch: WakeEpoch) {
+        self.rung = Some(epoch);
+        if epoch.is_napping() { self.page.wake(WAKE_AT) } else { self.ring() }
+    }
+
+    #[inline]
+    pub fn needs_waking(&self) -> bool {
+        WakeEpoch(self.page.load(WAKE_AT)).needs_waking()
     }
 
     pub fn ring(&self) {

@@ -23,7 +23,6 @@ use crate::error::invalid;
 use crate::peer::Peer;
 use crate::ring::{Consumer, HEAD_CAPACITY, Producer, copying};
 use crate::stall::StallWatch;
-use crate::wake::WakeState;
 
 /// The record's kind (0 for a packet, an MTU code for a run), whether it is part of a stream, and the route's number.
 const TAG: usize = 4;
@@ -61,6 +60,14 @@ pub struct Bookmark {
     routes: Routes,
 }
 
+/// How many records a ring has lately carried, as a moving average.
+#[derive(Debug, Default)]
+pub struct Load {
+    pub average: usize,
+    /// The ring's count when the average was last brought up to date.
+    pub produced: u32,
+}
+
 /// The sending end.
 #[derive(Debug)]
 pub struct TxRing {
@@ -72,6 +79,7 @@ pub struct TxRing {
     /// Once direct placement has been tried: the receiver's process, if the kernel allows it.
     pub process: Option<Option<Pid>>,
     pub stall: StallWatch,
+    pub load: Load,
     routes: FxHashMap<(PortId, Route), RouteNumber>,
     /// The receiver's table is bounded, so numbers come round again, and those of an earlier lap are void.
     next_route: RouteNumber,
@@ -87,6 +95,7 @@ impl TxRing {
             is_streaming: false,
             process: None,
             stall: StallWatch::default(),
+            load: Load::default(),
             routes: FxHashMap::default(),
             next_route,
         }
@@ -165,7 +174,7 @@ impl TxRing {
 
     /// Wakes the receiver if it sleeps with records unread.
     pub fn wake_if_behind(&mut self) {
-        if self.doorbell.state() == WakeState::Asleep && self.producer.is_unread() {
+        if self.doorbell.needs_waking() && self.producer.is_unread() {
             self.doorbell.wake();
         }
     }

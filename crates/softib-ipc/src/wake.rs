@@ -24,11 +24,25 @@ pub enum WakeState {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct WakeEpoch(pub(crate) u64);
 
+/// Stands for [`WakeState::Polling`] while the polling thread itself sleeps, on the word as a futex.
+const NAPPING: u64 = 3;
+
 impl WakeEpoch {
+    #[inline]
+    pub fn is_napping(self) -> bool {
+        self.0 & 3 == NAPPING
+    }
+
+    /// Whether some thread sleeps that a new record should wake.
+    #[inline]
+    pub fn needs_waking(self) -> bool {
+        matches!(self.0 & 3, 0 | NAPPING)
+    }
+
     #[inline]
     pub fn state(self) -> WakeState {
         match self.0 & 3 {
-            1 => WakeState::Polling,
+            1 | NAPPING => WakeState::Polling,
             2 => WakeState::Awake,
             _ => WakeState::Asleep,
         }
@@ -37,6 +51,16 @@ impl WakeEpoch {
 
 /// Begins a new epoch in the reader's `word`. The reader must look at its rings once more afterwards.
 pub(crate) fn announce(word: &Word, state: WakeState) {
-    word.store((word.load(Relaxed) | 3).wrapping_add(1) | state as u64, Relaxed);
+    begin_epoch(word, state as u64);
+}
+
+pub(crate) fn announce_nap(word: &Word) -> WakeEpoch {
+    begin_epoch(word, NAPPING)
+}
+
+fn begin_epoch(word: &Word, state: u64) -> WakeEpoch {
+    let epoch = (word.load(Relaxed) | 3).wrapping_add(1) | state;
+    word.store(epoch, Relaxed);
     barrier();
+    WakeEpoch(epoch)
 }

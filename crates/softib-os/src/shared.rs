@@ -2,13 +2,16 @@
 
 use std::ffi::c_void;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::thread::futex;
 
 use crate::view::{Source, Target};
 
@@ -73,6 +76,40 @@ impl<const SIZE: usize> SharedMemory<SIZE> {
         unsafe { AtomicU64::from_ptr(self.0.start().add(offset).cast()) }
     }
 
+    /// Gives back the whole pages within `bytes`, which then read as zeros in every process.
+    pub fn discard(&self, bytes: Range<usize>) {
+        let page = rustix::param::page_size();
+        let end =
+            if bytes.end >= SIZE { SIZE.next_multiple_of(page) } else { bytes.end / page * page };
+        let start = bytes.start.next_multiple_of(page);
+        if start < end {
+            // SAFETY: the pages are inside the mapping, and stay mapped. The peer could write zeros just as well.
+            let _ = unsafe {
+                rustix::mm::madvise(
+                    self.0.start().add(start).cast(),
+                    end - start,
+                    Advice::LinuxRemove,
+                )
+            };
+        }
+    }
+
+    /// Sleeps until another process [wakes](ReadOnlyMemory::wake) the word, unless its low half is not `seen`'s.
+    pub fn wait(&self, offset: usize, seen: u64, limit: Duration) {
+        let limit = limit.try_into().ok();
+        let _ = futex::wait(self.futex(offset), futex::Flags::empty(), seen as u32, limit.as_ref());
+    }
+
+    pub fn wake(&self, offset: usize) {
+        let _ = futex::wake(self.futex(offset), futex::Flags::empty(), i32::MAX as u32);
+    }
+
+    fn futex(&self, offset: usize) -> &AtomicU32 {
+        const { assert!(cfg!(target_endian = "little")) };
+        // SAFETY: it is the low half of a word, and only the kernel reads it at this size.
+        unsafe { AtomicU32::from_ptr(self.word(offset).as_ptr().cast()) }
+    }
+
     #[inline]
     pub fn source(&self, offset: usize, length: usize) -> Source<'_> {
         assert!(length <= SIZE && offset <= SIZE - length);
@@ -101,6 +138,10 @@ impl<const SIZE: usize> ReadOnlyMemory<SIZE> {
     #[inline]
     pub fn load(&self, offset: usize) -> u64 {
         self.0.word(offset).load(Relaxed)
+    }
+
+    pub fn wake(&self, offset: usize) {
+        self.0.wake(offset);
     }
 }
 

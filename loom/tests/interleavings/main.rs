@@ -66,7 +66,7 @@ fn a_missing_barrier_is_caught() {
         assert_caught(NoBarrierIn("wake.rs"), scene, UNREAD);
         assert_caught(NoBarrierIn("packets.rs"), scene, UNREAD);
     }
-    assert_caught(NoBarrierIn("/ring.rs"), a_full_ring_empties, UNSENT);
+    assert_caught(NoBarrierIn("/ring/mod.rs"), a_full_ring_empties, UNSENT);
     assert_caught(NoBarrierIn("packets.rs"), a_full_ring_empties, UNSENT);
 }
 

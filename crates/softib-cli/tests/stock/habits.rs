@@ -33,6 +33,16 @@ fn many_threads_share_a_queue_pair() {
 }
 
 #[test]
+fn bulk_data_between_many_processes_arrives_whole_in_bounded_memory() {
+    check(&Shell::on_fabric("").within(180), "", "all-to-all");
+}
+
+#[test]
+fn pollers_that_share_a_core_with_a_busy_process_miss_no_message() {
+    check(&Shell::on_fabric("").within(180), "", "busy-neighbor");
+}
+
+#[test]
 fn a_forked_child_gets_an_adapter_of_its_own() {
     check_alone("fork system daemon");
 }

@@ -137,6 +137,15 @@ impl<const SIZE: usize> SharedMemory<SIZE> {
         word
     }
 
+    pub fn discard(&self, _: std::ops::Range<usize>) {}
+
+    /// A wait may always end early.
+    pub fn wait(&self, _: usize, _: u64, _: Duration) {
+        yield_now();
+    }
+
+    pub fn wake(&self, _: usize) {}
+
     fn bytes(&self, offset: usize, length: usize) -> *mut [u8] {
         assert!(offset + length <= SIZE);
         // SAFETY: loom's threads take turns, and no reference to the whole is ever made.
@@ -164,6 +173,8 @@ impl<const SIZE: usize> ReadOnlyMemory<SIZE> {
     pub fn open(file: impl AsFd) -> io::Result<Self> {
         SharedMemory::open(file).map(Self)
     }
+
+    pub fn wake(&self, _: usize) {}
 
     pub fn load(&self, offset: usize) -> u64 {
         self.0.word(offset).load(Ordering::Relaxed)

@@ -351,8 +351,7 @@ impl Requester {
     fn wants_ack(&mut self, segment: Segment, room: Room) -> bool {
         self.unrequested += segment.packets;
         let wants = segment.position.ends()
-            || segment.packets > 1
-            || room == Room::Paced
+            || matches!(room, Room::Run(_) | Room::Paced)
             || self.unrequested >= self.window.size() / 2
             || self.allowance(room) == Some(segment.packets);
         if wants {

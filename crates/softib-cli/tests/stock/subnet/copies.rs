@@ -27,8 +27,7 @@ Ca 1 "B" # "b HCA-1"
 #[test]
 fn a_mellanox_cluster_keeps_its_rates_and_answers_vendor_attributes() {
     let shell = fabric(MELLANOX, "--sm none");
-    let opensm = start_opensm(&shell, "");
-    let log = opensm.stdout();
+    let log = start_opensm(&shell, "").stdout();
     assert!(!log.contains("ERR "), "{log}");
     assert_eq!(shell.run("hostname").stdout, "b\n");
     for (tool, shown) in [

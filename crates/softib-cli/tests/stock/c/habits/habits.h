@@ -73,6 +73,7 @@ uint64_t swap(struct side *side, uint64_t value);
 void write_across(struct side *side, char byte);
 void end_side(struct side *side);
 
+void all_to_all(void), busy_neighbor(void);
 void threads(void), forks(void), shell_commands(void), daemonising(void);
 void signals(void), cancellation(void), descriptors(void), unmapping(void);
 void misuse(void), closing(void), batches(void), timestamps(void), tables(void);

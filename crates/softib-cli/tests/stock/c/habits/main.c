@@ -5,6 +5,8 @@ static const struct {
 	void (*run)(void);
 } cases[] = {
 	{"threads", threads},
+	{"all-to-all", all_to_all},
+	{"busy-neighbor", busy_neighbor},
 	{"fork", forks},
 	{"system", shell_commands},
 	{"daemon", daemonising},

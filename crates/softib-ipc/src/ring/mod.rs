@@ -2,7 +2,7 @@
 //!
 //! A record is one cache line: a word that publishes it, a short head, and the payload if that fits too. So a small
 //! message costs one line's journey between cores, as in FastForward (Giacomoni et al., PPoPP 2008). Longer payloads
-//! lie in a bulk area, in the order of their records.
+//! lie in a bulk area, in the order of their records. A producer that is to save memory uses only a window at its start.
 
 use std::convert::Infallible;
 use std::io;
@@ -19,9 +19,15 @@ pub const HEAD_CAPACITY: usize = LINE - 8;
 pub const SIZE: usize = size_with_bulk(256 << 10);
 /// The longest payload in such a ring.
 pub const MAX_PAYLOAD: usize = <Producer>::MAX_PAYLOAD;
+/// What such a ring keeps in memory with its smallest window, which holds two packets.
+pub const LEAST_RESIDENT: usize = 4 * PAGE + 512;
 pub const ANNEX_WORDS: usize = 288;
 
 const LINE: usize = 64;
+/// Also the longest packet.
+const PAGE: usize = 4096;
+/// In a record's word: the rest of the bulk area was skipped before it.
+const SKIPS: u64 = 1 << 39;
 
 // Words that different sides write are two lines apart, since CPUs fetch lines in pairs.
 const CONSUMED_AT: usize = 0;
@@ -81,6 +87,12 @@ impl<const SIZE: usize> Cursor<SIZE> {
         (Self::BULK_AT + (self.bytes % Self::BULK_BYTES) as usize, Self { records, bytes })
     }
 
+    #[inline]
+    fn at_next_lap(self) -> Self {
+        let bytes = self.bytes.wrapping_add(Self::BULK_BYTES - 1) & !(Self::BULK_BYTES - 1);
+        Self { bytes, ..self }
+    }
+
     /// Whether this many records and bulk bytes are free ahead of a producer here.
     #[inline]
     fn has_free(self, consumed: Self, records: u32, bytes: usize) -> bool {
@@ -119,6 +131,22 @@ pub struct Producer<const N: usize = SIZE> {
     /// The consumer's cursor when last read. Reading it takes its cache line away from the consumer.
     consumed: Cursor<N>,
     wants_room: bool,
+    window: Window,
+    /// [`SKIPS`] if the next record must say so, or zero.
+    skips: u64,
+}
+
+/// The part of the bulk area that is in use.
+#[derive(Debug)]
+struct Window {
+    resident_limit: usize,
+    /// A payload starts below this offset.
+    end: u32,
+    longest_payload: usize,
+    /// Whether pages beyond it may still be in memory.
+    has_shrunk: bool,
+    /// The count of records when their pages were last given back.
+    trimmed_at: u32,
 }
 
 impl<const N: usize> Producer<N> {
@@ -136,7 +164,64 @@ impl<const N: usize> Producer<N> {
     }
 
     fn new(memory: SharedMemory<N>) -> Self {
-        Self { memory, produced: Cursor::default(), consumed: Cursor::default(), wants_room: false }
+        let (produced, consumed) = Default::default();
+        let window = Window {
+            resident_limit: N,
+            end: Cursor::<N>::BULK_BYTES,
+            longest_payload: Self::MAX_PAYLOAD,
+            has_shrunk: false,
+            trimmed_at: 0,
+        };
+        Self { memory, produced, consumed, wants_room: false, window, skips: 0 }
+    }
+
+    /// The most that a record may carry just now.
+    #[inline]
+    pub fn longest_payload(&self) -> usize {
+        self.window.longest_payload
+    }
+
+    pub fn resident_limit(&self) -> usize {
+        self.window.resident_limit
+    }
+
+    /// Sets the window so that, with [`Self::trim`], about this many bytes stay in memory. It may decline for now.
+    pub fn limit_resident(&mut self, bytes: usize) {
+        // Room for a longer payload would come only once the consumer had heard of the skip.
+        if self.skips != 0 {
+            return;
+        }
+        let (window, bytes) = (&mut self.window, bytes.clamp(LEAST_RESIDENT.min(N), N));
+        window.has_shrunk |= bytes < window.resident_limit;
+        window.resident_limit = bytes;
+        (window.end, window.longest_payload) = if bytes == N {
+            (Cursor::<N>::BULK_BYTES, Self::MAX_PAYLOAD)
+        } else {
+            // A page each goes to the cursors and to the records in use.
+            let bulk = bytes - 2 * PAGE;
+            let longest = (bulk / 3 / PAGE * PAGE).clamp(PAGE, Self::MAX_PAYLOAD);
+            (((bulk - longest) as u32).min(Cursor::<N>::BULK_BYTES), longest)
+        };
+    }
+
+    /// Gives back the pages beyond the limit, if the consumer has taken every record.
+    pub fn trim(&mut self) {
+        let (records, window) = (self.produced.records, &self.window);
+        // A cleared record would read as the one that is numbered zero.
+        let has_old_records = window.resident_limit < N / 4
+            && records.wrapping_sub(window.trimmed_at) as usize >= 2 * PAGE / LINE
+            && records.checked_add(Cursor::<N>::RECORDS + 1).is_some();
+        if !(window.has_shrunk || has_old_records) || self.is_unread() {
+            return;
+        }
+        if std::mem::take(&mut self.window.has_shrunk) {
+            let used = self.window.end as usize + self.window.longest_payload;
+            self.memory.discard(Cursor::<N>::BULK_AT + used..N);
+        }
+        if has_old_records {
+            self.window.trimmed_at = records;
+            self.memory.discard(RECORDS_AT..Cursor::<N>::BULK_AT);
+        }
     }
 
     #[inline]
@@ -152,7 +237,7 @@ impl<const N: usize> Producer<N> {
         }
         let length = N - RECORDS_AT;
         copy.target(RECORDS_AT, length).copy_from(self.memory.source(RECORDS_AT, length));
-        (self.memory, self.wants_room) = (copy, false);
+        (self.memory, self.wants_room, self.window.has_shrunk) = (copy, false, true);
         Ok(file)
     }
 
@@ -162,7 +247,7 @@ impl<const N: usize> Producer<N> {
         is_untouched.then(|| Consumer { memory: self.memory, consumed: Cursor::default() })
     }
 
-    /// Whether a short record and then one of any size would fit.
+    /// Whether a short record and then the [longest](Self::longest_payload) would fit.
     #[inline(always)]
     pub fn has_room(&mut self) -> bool {
         self.fits() || self.look_for_room()
@@ -175,9 +260,17 @@ impl<const N: usize> Producer<N> {
     }
 
     #[inline]
-    fn fits(&self) -> bool {
-        let (records, bytes) = (Self::RESERVED_RECORDS + 2, Self::MAX_PAYLOAD + 4 * LINE);
-        self.produced.has_free(self.consumed, records, bytes)
+    fn fits(&mut self) -> bool {
+        let (records, bytes) = (Self::RESERVED_RECORDS + 2, self.longest_payload() + 4 * LINE);
+        if self.produced.bytes % Cursor::<N>::BULK_BYTES < self.window.end {
+            return self.produced.has_free(self.consumed, records, bytes);
+        }
+        let next = self.produced.at_next_lap();
+        let fits = next.has_free(self.consumed, records, bytes);
+        if fits {
+            (self.produced, self.skips) = (next, SKIPS);
+        }
+        fits
     }
 
     fn look_for_room(&mut self) -> bool {
@@ -203,14 +296,16 @@ impl<const N: usize> Producer<N> {
         payload: usize,
         fill: impl FnOnce(Target<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        assert!(head.len() <= HEAD_CAPACITY && payload <= Self::MAX_PAYLOAD);
+        assert!(
+            head.len() <= HEAD_CAPACITY && payload <= self.longest_payload().min(Self::MAX_PAYLOAD)
+        );
         let record_at = self.produced.record_at();
         let (payload_at, next) = self.produced.step(head.len(), payload);
         fill(self.memory.target(payload_at, payload))?;
         self.memory.target(record_at + 8, head.len()).copy_from(head.into());
         let word = (payload as u64) << 40 | (head.len() as u64) << 32 | u64::from(next.records);
-        self.memory.word(record_at).store(word, Release);
-        self.produced = next;
+        self.memory.word(record_at).store(word | self.skips, Release);
+        (self.produced, self.skips) = (next, 0);
         Ok(())
     }
 
@@ -381,11 +476,12 @@ impl<const N: usize> Consumer<N> {
         read: impl FnOnce(&[u8], Source<'_>) -> R,
     ) -> Result<Option<R>, Corrupt> {
         let Some(word) = self.next_word() else { return Ok(None) };
-        let (head, payload) = (usize::from((word >> 32) as u8), (word >> 40) as usize);
+        let (head, payload) = (usize::from(((word & !SKIPS) >> 32) as u8), (word >> 40) as usize);
         if head > HEAD_CAPACITY || payload > Cursor::<N>::MAX_PAYLOAD {
             return Err(Corrupt { head, payload });
         }
-        let (payload_at, next) = self.consumed.step(head, payload);
+        let start = if word & SKIPS == 0 { self.consumed } else { self.consumed.at_next_lap() };
+        let (payload_at, next) = start.step(head, payload);
         let result = read(&self.next_head()[..head], self.memory.source(payload_at, payload));
         self.consumed = next;
         Ok(Some(result))
@@ -411,81 +507,4 @@ impl<const N: usize> Consumer<N> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn ring() -> (Producer, Consumer) {
-        let (producer, file) = Producer::create().unwrap();
-        (producer, Consumer::open(file).unwrap())
-    }
-
-    fn record(index: usize) -> (Vec<u8>, Vec<u8>) {
-        let payload = [0, 1, 40, 57, 4096, MAX_PAYLOAD - 1, MAX_PAYLOAD][index % 7];
-        (vec![index as u8; index % (HEAD_CAPACITY + 1)], vec![!index as u8; payload])
-    }
-
-    fn push(producer: &mut Producer, (head, payload): &(Vec<u8>, Vec<u8>)) {
-        let Ok(()) = producer.push(head, payload.len(), copying(payload));
-    }
-
-    fn pop(consumer: &mut Consumer) -> Option<(Vec<u8>, Vec<u8>)> {
-        consumer.pop(|head, payload| (head.to_vec(), payload.to_vec())).unwrap()
-    }
-
-    #[test]
-    fn records_of_every_size_arrive_intact_through_a_full_ring() {
-        let (mut producer, mut consumer) = ring();
-        let mut sent = 0;
-        for received in 0..3000 {
-            while producer.has_room() {
-                push(&mut producer, &record(sent));
-                sent += 1;
-            }
-            assert!(consumer.producer_wants_room());
-            assert!(pop(&mut consumer) == Some(record(received)), "record {received}");
-        }
-    }
-
-    #[test]
-    fn a_ring_full_of_data_still_takes_heads_and_loses_nothing() {
-        for data in [record(0), record(6)] {
-            let (mut producer, mut consumer) = ring();
-            let mut sent = Vec::new();
-            while producer.has_room_for_head() {
-                sent.push(if producer.has_room() { data.clone() } else { (vec![9], Vec::new()) });
-                push(&mut producer, sent.last().unwrap());
-            }
-            assert!(
-                sent.iter().filter(|(head, _)| head == &[9]).count()
-                    >= <Producer>::RESERVED_RECORDS as usize
-            );
-            assert!(std::iter::from_fn(|| pop(&mut consumer)).eq(sent));
-        }
-    }
-
-    #[test]
-    fn a_half_written_record_is_never_seen() {
-        let (mut producer, mut consumer) = ring();
-        assert_eq!(producer.push(&[1], 100, |_| Err("fault")), Err("fault"));
-        assert_eq!(pop(&mut consumer), None);
-        push(&mut producer, &record(4));
-        assert_eq!(pop(&mut consumer), Some(record(4)));
-    }
-
-    #[test]
-    fn impossible_lengths_are_reported() {
-        let (producer, mut consumer) = ring();
-        producer.memory.word(RECORDS_AT).store(0xff_ffff << 40 | 1, Release);
-        assert_eq!(consumer.pop(|_, _| ()), Err(Corrupt { head: 0, payload: 0xff_ffff }));
-    }
-
-    #[test]
-    fn a_ring_is_answered_only_once_its_consumer_says_so() {
-        let (mut producer, mut consumer) = ring();
-        push(&mut producer, &record(1));
-        pop(&mut consumer);
-        assert!(!producer.is_answered());
-        consumer.publish_answered();
-        assert!(producer.is_answered());
-    }
-}
+mod tests;
