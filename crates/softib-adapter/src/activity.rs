@@ -1,6 +1,7 @@
 //! What the program's threads wait for, and the watchdog that notices when their work has hung.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -24,16 +25,19 @@ const MOST_WAITS: usize = 4096;
 
 /// The part that is used without the adapter's lock.
 pub(crate) struct Waits {
-    by_thread: Lock<BTreeMap<u32, ThreadWait>>,
+    /// All shards have it, and the first tells of it.
+    by_thread: Arc<Lock<BTreeMap<u32, ThreadWait>>>,
+    is_first: bool,
     pub cm_destroys: Lock<CmDestroys>,
     /// Whether the progress thread will look at the program again. An idle adapter has no timer.
     pub is_watched: AtomicBool,
 }
 
 impl Waits {
-    pub fn new() -> Self {
+    pub fn new(first: Option<&Self>) -> Self {
         Self {
-            by_thread: Lock::new(BTreeMap::new()),
+            by_thread: first.map(|it| Arc::clone(&it.by_thread)).unwrap_or_default(),
+            is_first: first.is_none(),
             cm_destroys: Lock::new(CmDestroys::default()),
             is_watched: AtomicBool::new(false),
         }
@@ -87,9 +91,11 @@ impl Watchdog {
     }
 
     pub fn activity(&self, engine: &Engine, waits: &Waits, is_polling: bool) -> Activity {
-        let mut waits = waits.list();
+        let (is_first, mut waits) = (waits.is_first, waits.list());
         let is_free = |poller: &ThreadWait| waits.iter().all(|it| it.thread != poller.thread);
-        waits.extend(self.poller.filter(|poller| is_polling && is_free(poller)));
+        let poller = self.poller.filter(|poller| is_polling && is_free(poller));
+        waits.retain(|_| is_first);
+        waits.extend(poller);
         waits.truncate(LISTED);
         let mut all = engine.backlog();
         let backlog = all.by_ref().take(LISTED).collect();

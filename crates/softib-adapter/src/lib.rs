@@ -32,12 +32,14 @@ mod resolver;
 mod resume;
 mod ring_windows;
 mod schedule;
+mod shards;
 mod shared;
 mod sites;
 mod stalls;
 mod state;
 mod tap;
 mod usage;
+mod verbs;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -51,7 +53,6 @@ use softib_core::device::{Node, PortId};
 use softib_core::errno::Errno;
 use softib_core::id::FileId;
 use softib_core::site::SiteId;
-use softib_core::time::Instant;
 use softib_core::verb::Verb;
 use softib_fabric::activity::{ThreadWait, Wait};
 use softib_fabric::event::Event;
@@ -61,16 +62,15 @@ use softib_ipc::clock::Clock;
 use softib_ipc::connection::{Control, unexpected};
 use softib_ipc::directory::{FABRIC_VARIABLE, NODE_VARIABLE};
 use softib_ipc::doorbell::Doorbell;
-use softib_ipc::lock::{Guard, Lock};
+use softib_ipc::lock::Lock;
 use softib_ipc::port_counters::PortCounters;
 use softib_ipc::protocol::{Answer, Call, Peer, exactly};
-use softib_os::Region;
 use softib_os::pin::{Subscription, record_frees};
 use softib_os::process::{Inheritable, random_seed};
 use softib_os::sanitizer::Sanitizer;
 use softib_os::stack::{StackCache, Trace};
 use softib_os::thread::uncancellable;
-use softib_transport::{Completion, CqId, Engine, MemoryId, MrId, Notification};
+use softib_transport::{Completion, CqId, Engine, Notification};
 use softib_wire::{Gid, Qpn};
 
 use self::activity::{Waits, Watchdog};
@@ -86,10 +86,9 @@ use self::poll_policy::Batch;
 pub use self::posting::Posting;
 use self::progress::Progress;
 use self::qpns::Qpns;
-use self::resolver::resolve_paths;
-use self::shared::Shared;
+use self::shared::{Shards, Shared};
 use self::sites::Sites;
-use self::state::AdapterState;
+use self::state::{AdapterState, KeyHold};
 use self::usage::SharedUsage;
 
 /// This process's place on a fabric. It detaches when the last clone is dropped.
@@ -124,6 +123,19 @@ impl Adapter {
 
     /// Joins the fabric in `directory`, on the node with this name or else on the first.
     pub fn attach(directory: &Path, node: Option<&str>) -> io::Result<Self> {
+        let adapter = Self::attach_beside(directory, node, None)?;
+        adapter.shared.shards.all[0].get_or_init(|| Arc::downgrade(&adapter.shared));
+        Ok(adapter)
+    }
+
+    /// With the process's `first` adapter, the new one is a further shard.
+    fn attach_beside(
+        directory: &Path,
+        node: Option<&str>,
+        first: Option<&Self>,
+    ) -> io::Result<Self> {
+        let shards = first.map_or_else(Arc::<Shards>::default, |it| Arc::clone(&it.shared.shards));
+        let first = first.map(|it| &*it.shared.lock_free);
         let mut control = Control::connect(directory)?;
         let (doorbell, [page, event]) = Doorbell::create()?;
         let (counters, counters_file) = PortCounters::create()?;
@@ -132,6 +144,7 @@ impl Adapter {
             node: node.map(str::to_owned),
             label: process_label(),
             fingerprint: fingerprint::of_this_process(),
+            beside: first.map(|it| it.identity),
         };
         let (client, node, clock, routine_events) =
             match control.call(&call, vec![page, event, counters_file, notice_sender.into()])?.0 {
@@ -156,13 +169,15 @@ impl Adapter {
             has_failing_data_verbs: AtomicBool::new(false),
             has_posted_accept: AtomicBool::new(false),
             checked_calls: Lock::new(Default::default()),
-            sites: Sites::new(caller.clone()),
-            waits: Waits::new(),
+            sites: first
+                .map_or_else(|| Arc::new(Sites::new(caller.clone())), |it| Arc::clone(&it.sites)),
+            waits: Waits::new(first.map(|it| &it.waits)),
         });
         let (to_fabric, from_fabric) = relay::open(&caller)?;
         let mut state = AdapterState {
             engine: Engine::new(node.devices.clone(), random_seed()?)
                 .sharing_limits(SharedUsage::open(caller.clone())?),
+            key_hold: KeyHold::Sole,
             memory: memory::Memory::default(),
             tx: TxState::new(PathCache::new(caller, to_fabric), counters),
             rx_rings: Vec::new(),
@@ -207,6 +222,7 @@ impl Adapter {
             neighbors: Lock::new(Neighbors::default()),
             node,
             sockets,
+            shards,
         });
         let progress = Progress::new(Arc::clone(&shared), watched_notice_socket, watched_socket);
         softib_os::thread::spawn_sigblocked("softib", || progress.run())?;
@@ -294,7 +310,9 @@ impl Adapter {
         self.flush();
         let (lock_free, thread) = (&self.shared.lock_free, activity::this_thread());
         lock_free.waits.begin(ThreadWait { thread, wait, site: self.site() });
-        lock_free.waits.watch(&lock_free.doorbell);
+        for shard in self.shared.shards.iter() {
+            shard.lock_free.waits.watch(&shard.lock_free.doorbell);
+        }
         thread
     }
 
@@ -359,76 +377,6 @@ impl Adapter {
         }
     }
 
-    /// Runs `verb` after every packet that has arrived, and sends what follows from it.
-    pub fn with<R>(&self, verb: impl FnOnce(&mut Engine, Instant) -> R) -> R {
-        let mut state = self.shared.lock();
-        if state.is_holding() {
-            let site = state.site();
-            state.end_hold(site);
-        }
-        state.catch_up();
-        self.send_held_acknowledgements(&mut state);
-        let now = state.now();
-        state.note_site();
-        state.land_staged_data();
-        let result = verb(&mut state.engine, now);
-        state.end_due_delays(now);
-        state.end_call();
-        if state.is_fenced() {
-            // We were stopped in the verb, and the fabric must not go on using a right that it took away.
-            state.catch_up();
-        }
-        if state.tx.paths.must_resolve() {
-            drop(state);
-            resolve_paths(&self.shared);
-        }
-        result
-    }
-
-    /// Whoever learns of a receive may hang up at once, and by then its acknowledgement must be on its way.
-    #[inline(always)]
-    fn send_held_acknowledgements(&self, state: &mut Guard<'_, AdapterState>) {
-        if state.tx.paths.must_resolve_first()
-            || state.checks.awaits_path.is_some() && state.awaits_path_of_held()
-        {
-            state.unlocked(|| resolve_paths(&self.shared));
-        }
-    }
-
-    /// Sends the requests that the checks hold back.
-    pub fn flush(&self) {
-        let mut state = self.shared.lock();
-        if state.is_holding() {
-            state.end_hold(SiteId::UNKNOWN);
-            state.end_call();
-            // They may be the first for their path.
-            self.send_held_acknowledgements(&mut state);
-        }
-    }
-
-    /// Sends all that the checks or a schedule hold back, since the program is exiting.
-    pub fn flush_for_exit(&self) {
-        self.flush();
-        let mut state = self.shared.lock();
-        if state.engine.has_schedule() {
-            state.end_all_delays();
-            state.end_call();
-            self.send_held_acknowledgements(&mut state);
-        }
-    }
-
-    /// Reports a request that still needs a region, which the program is about to deregister.
-    pub fn inspect_deregistration(&self, region: MrId) {
-        let mut state = self.shared.lock();
-        if state.engine.has_checks() {
-            state.catch_up();
-            let site = state.site();
-            state.engine.set_site(site);
-            state.check(|engine, memory| engine.inspect_deregistration(region, memory));
-            state.end_call();
-        }
-    }
-
     /// For the verbs that post. Unlike [`Self::with`], it leaves arrived packets to the next poll.
     #[inline(always)]
     pub fn posting(&self) -> Posting<'_> {
@@ -445,7 +393,7 @@ impl Adapter {
         // Yielding comes first. Otherwise "empty" would be a time slice old when the program sees it,
         // and the peer's disconnect could overtake the completions that came meanwhile.
         if state.count_poll() {
-            polling::give_way(&mut state, &self.shared.lock_free, cq);
+            polling::give_way(&self.shared, &mut state, cq);
         }
         let is_stocked = state.engine.completions_waiting(cq) >= most.max(1);
         if state.poll_policy.should_look(is_stocked)
@@ -455,7 +403,7 @@ impl Adapter {
         {
             state.step_while_polling();
         }
-        self.send_held_acknowledgements(&mut state);
+        self.shared.send_held_acknowledgements(&mut state);
         let mut found = 0;
         while found < most
             && let Some(completion) = state.engine.poll_cq(cq)
@@ -479,24 +427,13 @@ impl Adapter {
         self.shared.lock().listeners.push(Box::new(listener));
     }
 
-    pub fn add_memory(&self, region: Region) -> MemoryId {
-        let (mut state, location) = (self.shared.lock(), region.lend_for_good());
-        let memory = state.memory.add(region);
-        state.engine.locate_memory(memory, location);
-        memory
-    }
-
-    /// The engine must no longer have a registration of it.
-    pub fn remove_memory(&self, memory: MemoryId) -> Option<Region> {
-        self.shared.lock().memory.remove(memory)
-    }
-
     /// Whether this thread is in the middle of a call, and so was interrupted by whatever asks: a signal handler, or
     /// the program's allocator. Another call would wait for ever.
     pub fn is_in_use_here(&self) -> bool {
-        self.shared.state.is_held()
-            || self.shared.resolver.is_held()
-            || self.shared.lock_free.caller.is_held()
+        let is_held = |it: Arc<Shared>| {
+            it.state.is_held() || it.resolver.is_held() || it.lock_free.caller.is_held()
+        };
+        self.shared.shards.iter().any(is_held) || self.shared.shards.is_held()
     }
 
     /// Fails if nobody would answer this RoCE port's ARP or neighbor discovery for `gid`.
@@ -523,15 +460,17 @@ impl Adapter {
 
     /// Stops the progress thread without using a descriptor. It touches no memory of the program's after this.
     pub fn halt(&self) {
-        self.shared.lock_free.closed.store(true, Relaxed);
-        self.shared.lock().revoke_leases();
+        for shard in self.shared.shards.iter() {
+            shard.lock_free.closed.store(true, Relaxed);
+            shard.state.lock().revoke_leases();
+        }
     }
 
     /// In a forked child, lets go of the parent's sockets without taking a lock. The child has neither the thread
     /// nor the shared memory, so it must not use the adapter again. Nothing of it is ever dropped.
     pub fn abandon(&self) {
-        for socket in &self.shared.sockets {
-            socket.release();
+        for shard in self.shared.shards.iter() {
+            shard.sockets.iter().for_each(Inheritable::release);
         }
         std::mem::forget(self.clone());
     }

@@ -1,6 +1,7 @@
 //! What can be used without the adapter's lock.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use softib_ipc::clock::Clock;
@@ -25,7 +26,7 @@ pub(crate) struct LockFreeState {
     /// Whether the fabric may have yet to send a REP or an RTU for us.
     pub has_posted_accept: AtomicBool,
     pub checked_calls: Lock<CheckedCalls>,
-    pub sites: Sites,
+    pub sites: Arc<Sites>,
     pub waits: Waits,
 }
 

@@ -27,6 +27,21 @@ impl Memory {
         Some(region)
     }
 
+    /// The same regions, for another shard. Only this one may add and remove them.
+    pub fn share(&mut self) -> Option<Self> {
+        let share =
+            |it: &mut Option<Region>| it.as_mut().map_or(Some(None), |it| it.share().map(Some));
+        let regions = self.regions.iter_mut().map(share).collect::<Option<_>>()?;
+        Some(Self { regions, free: Vec::new(), may_be_poisoned: self.may_be_poisoned })
+    }
+
+    /// Follows the shard that adds and removes regions.
+    pub fn replace(&mut self, id: MemoryId, region: Option<Region>) {
+        let index = id.0 as usize;
+        self.regions.resize_with(self.regions.len().max(index + 1), || None);
+        self.regions[index] = region;
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (MemoryId, &Region)> {
         (0..).zip(&self.regions).filter_map(|(id, region)| Some((MemoryId(id), region.as_ref()?)))
     }

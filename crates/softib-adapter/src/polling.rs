@@ -11,6 +11,7 @@ use softib_transport::CqId;
 
 use crate::lock_free::LockFreeState;
 use crate::poll_policy::{IdleAction, LONGEST_NAP, POLLS_PER_ROUND};
+use crate::shared::Shared;
 use crate::state::AdapterState;
 
 /// Lets other threads have the CPU of one that polls `cq` in vain.
@@ -18,12 +19,12 @@ use crate::state::AdapterState;
 /// A yield gives a busy neighbor a whole time slice. So where there is one, the thread sleeps until a record comes, and
 /// the kernel then runs it ahead of the neighbor.
 #[inline(never)]
-pub(crate) fn give_way(state: &mut Guard<'_, AdapterState>, lock_free: &LockFreeState, cq: CqId) {
-    let (LockFreeState { clock, doorbell, .. }, began) = (lock_free, state.now());
+pub(crate) fn give_way(shared: &Shared, state: &mut Guard<'_, AdapterState>, cq: CqId) {
+    let (LockFreeState { clock, doorbell, .. }, began) = (&*shared.lock_free, state.now());
     let can_be_woken =
         state.tx.is_watching() && state.listening.is_none() && !doorbell.is_napping();
     if !(can_be_woken && state.poll_policy.prefers_naps(began)) {
-        state.unlocked(rustix::thread::sched_yield);
+        shared.unlocked(state, rustix::thread::sched_yield);
         let now = state.now();
         return state.poll_policy.note_yield(began, now, clock);
     }
@@ -31,7 +32,7 @@ pub(crate) fn give_way(state: &mut Guard<'_, AdapterState>, lock_free: &LockFree
     if !state.has_arrivals() && !state.may_transmit() && state.engine.completions_waiting(cq) == 0 {
         let until_timer = state.next_timeout(began).map(|deadline| clock.until(deadline));
         let limit = until_timer.map_or(LONGEST_NAP, |it| it.min(LONGEST_NAP));
-        state.unlocked(|| doorbell.nap(epoch, limit));
+        shared.unlocked(state, || doorbell.nap(epoch, limit));
     }
     doorbell.end_nap(epoch);
     let (now, has_arrivals) = (state.now(), state.has_arrivals());

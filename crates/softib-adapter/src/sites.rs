@@ -19,14 +19,26 @@ pub(crate) struct Sites {
     /// For the calls that do not take the adapter's lock. Those that do have a cache behind it.
     cache: Lock<StackCache<SiteId>>,
     ids: Lock<FxHashMap<Box<[usize]>, SiteId>>,
-    caller: FabricConnection,
+    /// That of each shard.
+    callers: Lock<Vec<FabricConnection>>,
     pub are_taken: AtomicBool,
 }
 
 impl Sites {
     pub fn new(caller: FabricConnection) -> Self {
         let (cache, ids) = (Lock::new(StackCache::default()), Lock::new(FxHashMap::default()));
-        Self { cache, ids, caller, are_taken: AtomicBool::new(true) }
+        Self { cache, ids, callers: Lock::new(vec![caller]), are_taken: AtomicBool::new(true) }
+    }
+
+    /// Makes the numbers mean the same on a new shard's connection.
+    pub fn tell_also(&self, caller: FabricConnection) {
+        let ids = self.ids.lock();
+        let mut known: Vec<_> = ids.iter().collect();
+        known.sort_unstable_by_key(|(_, id)| id.0);
+        for (addresses, _) in known {
+            caller.tell(Request::DefineSite(locate(addresses)));
+        }
+        self.callers.lock().push(caller);
     }
 
     pub fn here(&self) -> SiteId {
@@ -46,7 +58,12 @@ impl Sites {
         }
         let id = SiteId(ids.len() as u32 + 1);
         ids.insert(addresses.into(), id);
-        uncancellable(|| self.caller.tell(Request::DefineSite(locate(addresses))));
+        uncancellable(|| {
+            let stack = locate(addresses);
+            for caller in self.callers.lock().iter() {
+                caller.tell(Request::DefineSite(stack.clone()));
+            }
+        });
         id
     }
 }

@@ -31,9 +31,19 @@ use crate::stalls::StallTimer;
 
 pub(crate) type Listener = Box<dyn FnMut(Notification) + Send>;
 
+/// How an engine holds the keys, which the shards of a process share.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum KeyHold {
+    None,
+    /// To read.
+    Shared,
+    Sole,
+}
+
 /// Everything behind the adapter's lock.
 pub(crate) struct AdapterState {
     pub engine: Engine,
+    pub key_hold: KeyHold,
     pub memory: Memory,
     pub tx: TxState,
     pub rx_rings: Vec<RxRing>,

@@ -39,6 +39,8 @@ pub enum Call {
         label: String,
         /// Tells it from the run's other processes, in the same way in every run.
         fingerprint: u64,
+        /// The process's first adapter, if this is a further shard.
+        beside: Option<Peer>,
     },
     Request(Request),
     /// A request whose answer nobody waits for.

@@ -30,6 +30,8 @@ use crate::relay::Relay;
 pub(crate) struct Attached {
     client: ClientId,
     pub session: u32,
+    /// The further adapters of its process, if it is the first.
+    pub shards: Vec<ClientId>,
     pub node: NodeId,
     notice_socket: Channel,
     doorbell: Doorbell,
@@ -230,6 +232,7 @@ impl Adapters {
         let attached = Attached {
             client,
             session,
+            shards: Vec::new(),
             node,
             notice_socket: Channel::new(notice_socket),
             doorbell,

@@ -195,8 +195,8 @@ impl<O: Observer> Server<O> {
             Mark::Used.set(self.directory.path());
         }
         match call {
-            Call::Attach { node, label, fingerprint } if client == ClientId::OPERATOR => {
-                self.become_adapter(id, node.as_deref(), (label, fingerprint), descriptors)
+            Call::Attach { node, label, fingerprint, beside } if client == ClientId::OPERATOR => {
+                self.become_adapter(id, node.as_deref(), (label, fingerprint, beside), descriptors)
             }
             Call::Attach { .. } => Err(Errno::EISCONN.into()),
             Call::Request(request) | Call::Tell(request) => {
@@ -338,13 +338,21 @@ impl<O: Observer> Server<O> {
         &mut self,
         id: u32,
         node: Option<&str>,
-        (label, fingerprint): (String, u64),
+        (label, fingerprint, beside): (String, u64, Option<Peer>),
         descriptors: Vec<OwnedFd>,
     ) -> Outcome {
         let node = nodes::find(self.fabric.subnet(), node)?;
         let (control_ring, control_ring_files) = ControlRing::create()?;
-        self.observer.attached(self.sessions.get_mut(id)?.pid, &label);
+        if beside.is_none() {
+            self.observer.attached(self.sessions.get_mut(id)?.pid, &label);
+        }
         let client = self.adapters.attach(id, node, label, descriptors, &mut self.fabric)?;
+        if let Some(Peer::Adapter(first)) = beside
+            && let Some(adapter) = self.adapters.get_mut(first)
+        {
+            adapter.shards.push(client);
+            self.fabric.note_shard(client, first);
+        }
         self.fabric.start_schedule(client, Some(fingerprint));
         self.usage.add_client(client, node);
         if let Some(network) = &mut self.network {

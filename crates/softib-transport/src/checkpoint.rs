@@ -55,7 +55,7 @@ impl Engine {
         }
         // Keys come second. A replica that repeats a send with invalidate must still find the key.
         let is_committed = resources.log.commit();
-        if is_committed {
+        if is_committed && resources.keys.has_uncommitted() {
             resources.keys.commit_log();
         }
         is_committed
@@ -85,6 +85,8 @@ impl Engine {
         });
         let replying = qps.iter().filter(|qp| qp.responder.replies.owes_data());
         resources.replying = replying.map(|qp| qp.context.id).collect();
-        resources.keys.commit_log();
+        if resources.keys.has_uncommitted() || !resources.keys.is_logged() {
+            resources.keys.commit_log();
+        }
     }
 }

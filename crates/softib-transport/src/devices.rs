@@ -1,5 +1,7 @@
 //! An engine's devices, their protection domains, and the counting of objects against their limits.
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use slotmap::SlotMap;
 use softib_core::capability::Capability;
 use softib_core::device::{Device, DeviceId, Limits};
@@ -16,10 +18,29 @@ struct Pd {
 }
 
 #[derive(Debug)]
+struct Domains {
+    pds: SlotMap<PdId, Pd>,
+    usage: Box<dyn DeviceUsage>,
+}
+
+/// A process's protection domains, and its counts of objects.
+#[derive(Debug, Clone)]
+pub struct SharedDomains(Arc<Mutex<Domains>>);
+
+impl SharedDomains {
+    pub(crate) fn counting_in(usage: impl DeviceUsage + 'static) -> Self {
+        Self(Arc::new(Mutex::new(Domains { pds: SlotMap::default(), usage: Box::new(usage) })))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Domains> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Debug)]
 pub(crate) struct DeviceTable {
     devices: Vec<Tables>,
-    pub usage: Box<dyn DeviceUsage>,
-    pds: SlotMap<PdId, Pd>,
+    pub domains: SharedDomains,
     /// Nothing new can be made once it is set.
     pub has_failed: bool,
 }
@@ -29,8 +50,7 @@ impl DeviceTable {
         let devices = devices.into_iter().map(Tables::new).collect();
         Self {
             devices,
-            usage: Box::new(LocalUsage::default()),
-            pds: SlotMap::default(),
+            domains: SharedDomains::counting_in(LocalUsage::default()),
             has_failed: false,
         }
     }
@@ -79,7 +99,7 @@ impl DeviceTable {
             return Err(Refusal::DeviceRemoved);
         }
         let (field, limit) = kind.limit(&self.devices[index].device.limits);
-        if !self.usage.add(kind.counter(index), amount, limit) {
+        if !self.domains.lock().usage.add(kind.counter(index), amount, limit) {
             return Err(Refusal::TooMany { field: field.into(), limit });
         }
         Ok(())
@@ -87,45 +107,57 @@ impl DeviceTable {
 
     pub fn give_back(&mut self, device: DeviceId, kind: Counted, amount: u64) {
         if let Ok(index) = self.index_of(device) {
-            self.usage.subtract(kind.counter(index), amount);
+            self.domains.lock().usage.subtract(kind.counter(index), amount);
         }
     }
 
     pub fn alloc_pd(&mut self, device: DeviceId) -> Result<PdId, Refusal> {
         self.count(device, Counted::Pd)?;
-        Ok(self.pds.insert(Pd { device, users: 0 }))
+        Ok(self.domains.lock().pds.insert(Pd { device, users: 0 }))
     }
 
     pub fn dealloc_pd(&mut self, pd: PdId) -> Result<(), Refusal> {
         let device = self.device_of(pd)?;
-        Refusal::unused(self.pds[pd].users, "regions, windows, queues or address handles")?;
-        self.pds.remove(pd);
+        Refusal::unused(
+            self.domains.lock().pds[pd].users,
+            "regions, windows, queues or address handles",
+        )?;
+        self.domains.lock().pds.remove(pd);
         self.uncount(device, Counted::Pd);
         Ok(())
     }
 
     pub fn device_of(&self, pd: PdId) -> Result<DeviceId, Refusal> {
-        self.pds.get(pd).map(|pd| pd.device).ok_or_else(|| Refusal::stale("protection domain"))
+        self.domains
+            .lock()
+            .pds
+            .get(pd)
+            .map(|pd| pd.device)
+            .ok_or_else(|| Refusal::stale("protection domain"))
     }
 
     /// Counts a new object that keeps `pd` alive.
     pub fn add_to_pd(&mut self, pd: PdId, kind: Counted) -> Result<(), Refusal> {
         self.count(self.device_of(pd)?, kind)?;
-        self.pds[pd].users += 1;
+        self.domains.lock().pds[pd].users += 1;
         Ok(())
     }
 
     pub fn remove_from_pd(&mut self, pd: PdId, kind: Counted) {
-        self.pds[pd].users -= 1;
-        self.uncount(self.pds[pd].device, kind);
+        let device = {
+            let pd = &mut self.domains.lock().pds[pd];
+            pd.users -= 1;
+            pd.device
+        };
+        self.uncount(device, kind);
     }
 
     pub fn move_between_pds(&mut self, from: PdId, to: PdId) -> Result<(), Refusal> {
         if self.device_of(to)? != self.device_of(from)? {
             return Err(Refusal::rule("the new protection domain is on another device"));
         }
-        self.pds[from].users -= 1;
-        self.pds[to].users += 1;
+        self.domains.lock().pds[from].users -= 1;
+        self.domains.lock().pds[to].users += 1;
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use softib_wire::Qpn;
 
 use crate::address::MulticastGroups;
 use crate::checks::Checks;
+use crate::devices::SharedDomains;
 use crate::event::{Discard, Endpoint, Event};
 use crate::express::{handle_expected, send_at_once};
 use crate::handle::QpId;
@@ -47,7 +48,7 @@ impl Engine {
     /// Counts objects in `usage`, together with the node's other engines. It must have none yet.
     #[must_use]
     pub fn sharing_limits(mut self, usage: impl DeviceUsage + 'static) -> Self {
-        self.resources.devices.usage = Box::new(usage);
+        self.resources.devices.domains = SharedDomains::counting_in(usage);
         self
     }
 

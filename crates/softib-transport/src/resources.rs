@@ -1,14 +1,14 @@
 //! Everything that an engine's queue pairs share. Each part keeps its own state, and knows nothing of this whole.
 
 use softib_core::device::Device;
-use softib_core::site::SiteId;
+use softib_core::site::{Role, SiteId};
 use softib_core::time::Instant;
-use softib_wire::Qpn;
+use softib_wire::{Qpn, RKey};
 
 use crate::address::AhTable;
 use crate::devices::DeviceTable;
-use crate::event::EventSink;
-use crate::handle::{CqId, QpId};
+use crate::event::{EventSink, WindowFault, WindowProblem};
+use crate::handle::{CqId, PdId, QpId};
 use crate::io::Span;
 use crate::memory::keys::KeyTable;
 use crate::memory::region::RegionTable;
@@ -17,7 +17,9 @@ use crate::queues::cq::{CqTable, Cqe};
 use crate::queues::receive::SrqTable;
 use crate::schedule::state::{ScheduleState, Surroundings};
 use crate::scheduler::{ReadyList, Timers};
+use crate::shards::ReadMostly;
 use crate::state_log::StateLog;
+use crate::work::Bind;
 
 #[derive(Debug)]
 pub(crate) struct Resources {
@@ -29,9 +31,11 @@ pub(crate) struct Resources {
     pub busy: Vec<QpId>,
     pub schedule: Option<Box<ScheduleState>>,
     pub devices: DeviceTable,
-    pub keys: KeyTable,
-    pub regions: RegionTable,
-    pub windows: WindowTable,
+    pub keys: ReadMostly<KeyTable>,
+    pub regions: ReadMostly<RegionTable>,
+    pub windows: ReadMostly<WindowTable>,
+    /// Counts the changes to queue pairs and ports, which may take a right away from a peer.
+    pub revocations: u64,
     pub cqs: CqTable,
     pub srqs: SrqTable,
     pub ahs: AhTable,
@@ -56,9 +60,10 @@ impl Resources {
             busy: Vec::new(),
             schedule: None,
             devices: DeviceTable::new(devices),
-            keys: KeyTable::new(seed),
-            regions: RegionTable::default(),
-            windows: WindowTable::default(),
+            keys: KeyTable::new(seed).into(),
+            regions: ReadMostly::default(),
+            windows: ReadMostly::default(),
+            revocations: 0,
             cqs: CqTable::default(),
             srqs: SrqTable::default(),
             ahs: AhTable::default(),
@@ -74,10 +79,31 @@ impl Resources {
 
     /// Notes a change of a queue pair's state or attributes, which may take a right away from its peer.
     pub fn note_change(&mut self, qpn: Qpn) {
-        self.keys.revocations += 1;
+        self.revocations += 1;
         if !self.log.is_full() {
             self.changed.push(qpn);
         }
+    }
+
+    /// Without windows the keys may be another engine's too, so these two then leave them alone.
+    pub fn bind_window(
+        &mut self,
+        by: (PdId, Qpn),
+        bind: &Bind,
+        site: SiteId,
+    ) -> Result<(), WindowFault> {
+        if self.windows.is_empty() {
+            return Err(WindowFault { key: bind.key, problem: WindowProblem::NoWindow });
+        }
+        self.windows.bind(&mut self.regions, &mut self.keys, by, bind)?;
+        self.keys.sites.note_made(bind.key, (Role::Bound, site));
+        Ok(())
+    }
+
+    pub fn invalidate_window(&mut self, by: (PdId, Qpn), key: RKey) -> Result<(), WindowFault> {
+        let id = self.windows.find_to_invalidate(&self.keys, by, key)?;
+        self.windows.invalidate(&mut self.regions, &mut self.keys, id, key);
+        Ok(())
     }
 
     /// `site` is where the request was posted.

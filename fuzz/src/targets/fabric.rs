@@ -228,6 +228,7 @@ fn session(choice: u8, calls: Vec<Call>) -> Vec<u8> {
         let attach = Call::Attach {
             node: Some(node.into()),
             label: "fuzz".into(),
+            beside: None,
             fingerprint: Default::default(),
         };
         steps.extend([Step::OtherProgram, Step::Call(attach)]);

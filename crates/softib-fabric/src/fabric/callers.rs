@@ -20,6 +20,8 @@ const GONE_QPS: usize = 256;
 pub(super) struct Caller {
     pub label: String,
     pub node: NodeId,
+    /// The first client of its process, if it is a further one.
+    pub shard_of: Option<ClientId>,
     /// That of site 1 first.
     stacks: Vec<Stack>,
     /// Where its next request comes from.
@@ -88,6 +90,7 @@ impl Callers {
         let caller = Caller {
             label,
             node,
+            shard_of: None,
             stacks,
             calling,
             send_sites,

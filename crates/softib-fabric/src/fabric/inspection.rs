@@ -1,5 +1,7 @@
 //! Takes what adapters say of their programs' calls, and says what each process is doing.
 
+use std::collections::BTreeMap;
+
 use softib_cm::rdma_cm;
 use softib_core::device::NodeId;
 use softib_core::id::ClientId;
@@ -120,6 +122,13 @@ impl Fabric {
         }
     }
 
+    /// Says that `client` is a further adapter of the process whose first is `first`.
+    pub fn note_shard(&mut self, client: ClientId, first: ClientId) {
+        if let Ok(caller) = self.callers.get_mut(client) {
+            caller.shard_of = Some(first);
+        }
+    }
+
     pub(super) fn inspect(&mut self) {
         for (&client, caller) in &mut self.callers.live {
             caller.owes_activity = true;
@@ -128,14 +137,33 @@ impl Fabric {
     }
 
     pub(super) fn activities(&self) -> Vec<ProcessActivity> {
-        let live = self.callers.live.values().map(|caller| {
-            (caller, if caller.owes_activity { Liveness::Silent } else { Liveness::Answered })
+        let live = self.callers.live.iter().map(|(client, caller)| {
+            (
+                client,
+                caller,
+                if caller.owes_activity { Liveness::Silent } else { Liveness::Answered },
+            )
         });
-        let ended = self.callers.ended.iter().rev().filter_map(|(_, time, caller)| {
+        let ended = self.callers.ended.iter().rev().filter_map(|(client, time, caller)| {
             let is_recent = self.now - *time <= JUST_ENDED * self.time_scale;
-            (is_recent && caller.activity.is_some()).then_some((caller, Liveness::Ended))
+            (is_recent && caller.activity.is_some()).then_some((client, caller, Liveness::Ended))
         });
-        live.chain(ended).map(|(caller, liveness)| self.activity(caller, liveness)).collect()
+        let (mut all, mut places) = (Vec::<ProcessActivity>::new(), BTreeMap::new());
+        for (&client, caller, liveness) in live.chain(ended) {
+            let activity = self.activity(caller, liveness);
+            let place = *places.entry(caller.shard_of.unwrap_or(client)).or_insert(all.len());
+            let Some(process) = all.get_mut(place) else {
+                all.push(activity);
+                continue;
+            };
+            process.waits.extend(activity.waits);
+            process.outstanding.extend(activity.outstanding);
+            process.omitted += activity.omitted;
+            if liveness == Liveness::Silent {
+                process.liveness = liveness;
+            }
+        }
+        all
     }
 
     fn activity(&self, caller: &Caller, liveness: Liveness) -> ProcessActivity {

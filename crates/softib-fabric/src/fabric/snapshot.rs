@@ -49,6 +49,9 @@ impl Fabric {
             processes: self
                 .hosts
                 .clients_on(id)
+                .filter(|&(client, _)| {
+                    self.callers.get(client).is_none_or(|it| it.shard_of.is_none())
+                })
                 .filter_map(|(client, _)| label(Some(client)))
                 .collect(),
             counters: counters(&self.subnet, &node),

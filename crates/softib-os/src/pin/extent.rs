@@ -1,6 +1,7 @@
 //! Where a region's pages are.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Lets other processes use a region's addresses by themselves.
@@ -12,16 +13,34 @@ pub trait Lessor: Send + Sync {
     fn revoke(&self, addresses: Range<usize>);
 }
 
-/// What a region's one user and the table tell each other without a lock.
+/// How many threads may use one region at a time, each by a [share](super::Region::share) of its own.
+pub const MOST_SHARES: usize = 4;
+
+/// A flag in a cache line of its own.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub(super) struct AccessFlag(pub AtomicBool);
+
+/// What a region's users and the table tell each other without a lock.
 #[derive(Debug, Default)]
 pub(super) struct RegionState {
     /// Set during an access at the registered address.
     pub is_in_access: AtomicBool,
+    /// The same for each user, once there are several.
+    pub access_flags: OnceLock<Box<[AccessFlag; MOST_SHARES]>>,
+    pub shares: AtomicUsize,
     /// Counts the extents that are not [regular](Extent::is_regular), plus [`CHECKED`].
     pub irregular: AtomicUsize,
     pub was_lent: AtomicBool,
     /// Whether a use of pages that the program gave up has been told of.
     pub is_known_stale: AtomicBool,
+}
+
+impl RegionState {
+    pub fn all_access_flags(&self) -> impl Iterator<Item = &AtomicBool> {
+        let shared = self.access_flags.get().into_iter().flat_map(|flags| flags.iter());
+        shared.map(|flag| &flag.0).chain([&self.is_in_access])
+    }
 }
 
 /// Marks a region whose pages may go away with no call of this process, or whose accesses need a fence.

@@ -24,7 +24,7 @@ mod table;
 mod tree;
 
 pub use calls::{intercept, intercept_sbrk};
-pub use extent::Lessor;
+pub use extent::{Lessor, MOST_SHARES};
 pub use fault::{intercept_sigaction, note_signal_mask};
 pub use freed::{Freed, StaleAccess, has_freed_pages, has_stale_access, record_frees};
 pub use gate::Gate;

@@ -1,10 +1,11 @@
 //! Memory that the adapter reads and writes on behalf of peers and work requests.
 
 use std::cell::Cell;
-use std::marker::PhantomData;
 use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{compiler_fence, fence};
+use std::sync::atomic::{AtomicBool, compiler_fence, fence};
 
 use rustix::io::Errno;
 
@@ -47,8 +48,9 @@ impl PinError {
     }
 }
 
+#[derive(Clone, Copy)]
 enum Backing {
-    Allocated { _memory: Allocation },
+    Allocated,
     Pinned(&'static Registry),
     OnDemand,
 }
@@ -58,24 +60,67 @@ pub struct Region {
     address: usize,
     length: usize,
     writable: bool,
-    state: Box<RegionState>,
+    state: Arc<Owner>,
     backing: Backing,
-    /// The state has room for one access at a time.
-    not_sync: PhantomData<Cell<()>>,
+    /// A flag in the state, which serves one access at a time.
+    is_in_access: NonNull<AtomicBool>,
+}
+
+// SAFETY: the flag lies in the state, which is shared by `Arc`.
+unsafe impl Send for Region {}
+
+/// What ends with a region's last share.
+struct Owner {
+    state: RegionState,
+    backing: Backing,
+    _memory: Option<Allocation>,
+}
+
+impl std::ops::Deref for Owner {
+    type Target = RegionState;
+
+    #[inline(always)]
+    fn deref(&self) -> &RegionState {
+        &self.state
+    }
 }
 
 impl From<Allocation> for Region {
     fn from(memory: Allocation) -> Self {
         let (address, length) = (memory.address(), memory.len());
-        Self::new(address..address + length, true, Backing::Allocated { _memory: memory })
+        Self::new(address..address + length, true, Backing::Allocated, Some(memory))
     }
 }
 
 impl Region {
-    fn new(bytes: Range<usize>, writable: bool, backing: Backing) -> Self {
+    fn new(
+        bytes: Range<usize>,
+        writable: bool,
+        backing: Backing,
+        memory: Option<Allocation>,
+    ) -> Self {
         gate::prepare();
-        let (address, length, state) = (bytes.start, bytes.len(), Box::default());
-        Self { address, length, writable, state, backing, not_sync: PhantomData }
+        let state = Arc::new(Owner { state: RegionState::default(), backing, _memory: memory });
+        let is_in_access = NonNull::from(&state.is_in_access);
+        Self { address: bytes.start, length: bytes.len(), writable, state, backing, is_in_access }
+    }
+
+    /// The same pages, for another thread to use at the same time. `None` beyond [`MOST_SHARES`](super::MOST_SHARES) in all.
+    pub fn share(&mut self) -> Option<Self> {
+        let flags = self.state.access_flags.get_or_init(Box::default);
+        let index = self.state.shares.fetch_add(1, Relaxed) + 1;
+        if index == 1 {
+            // The others read the line that held our flag.
+            self.is_in_access = NonNull::from(&flags[0].0);
+        }
+        let is_in_access = NonNull::from(&flags.get(index)?.0);
+        Some(Self { state: Arc::clone(&self.state), is_in_access, ..*self })
+    }
+
+    #[inline(always)]
+    fn is_in_access(&self) -> &AtomicBool {
+        // SAFETY: it lives as long as the state.
+        unsafe { self.is_in_access.as_ref() }
     }
 
     /// The pages that are at these addresses now, for as long as the region lives.
@@ -89,7 +134,8 @@ impl Region {
             return Err(if writable { PinError::NotWritable } else { PinError::Unmapped });
         }
         let registry = installed();
-        let region = Self::new(address..address + length, writable, Backing::Pinned(registry));
+        let region =
+            Self::new(address..address + length, writable, Backing::Pinned(registry), None);
         let (extents, has_file) = survey(&region.state, &pages, writable)?;
         // Only a careful access keeps memcheck from reporting it.
         if has_file || !registry.has_membarrier || sanitizer::is_under_memcheck() {
@@ -111,20 +157,20 @@ impl Region {
     ) -> Result<Self, PinError> {
         let bytes = address..address.checked_add(length).ok_or(PinError::Wraps)?;
         installed();
-        let region = Self::new(bytes, writable, Backing::OnDemand);
+        let region = Self::new(bytes, writable, Backing::OnDemand, None);
         region.state.irregular.store(CHECKED, Relaxed);
         Ok(region)
     }
 
     /// Where it was registered, if the memory is the program's.
     pub fn address(&self) -> Option<usize> {
-        (!matches!(self.backing, Backing::Allocated { .. })).then_some(self.address)
+        (!matches!(self.backing, Backing::Allocated)).then_some(self.address)
     }
 
     /// Tells that the program has given up some of these bytes, unless a use of such bytes was told of before.
     #[inline]
     pub fn take_freed(&self, offset: u64, length: usize) -> Option<Freed> {
-        let (&Backing::Pinned(registry), state) = (&self.backing, &*self.state) else {
+        let (&Backing::Pinned(registry), state) = (&self.backing, &self.state.state) else {
             return None;
         };
         if state.irregular.load(Relaxed) & !CHECKED == 0 || state.is_known_stale.load(Relaxed) {
@@ -142,7 +188,7 @@ impl Region {
     }
 
     pub fn made(&self, access: &StaleAccess) -> bool {
-        std::ptr::from_ref(&*self.state).addr() == access.region
+        std::ptr::from_ref(&self.state.state).addr() == access.region
     }
 
     /// How much of the limit on locked memory it uses.
@@ -289,14 +335,15 @@ impl Region {
         length: usize,
         operation: Operation<'_>,
     ) -> Result<(), BadAccess> {
-        let (address, state) = (self.locate(offset, length, operation.writes())?, &*self.state);
-        state.is_in_access.store(true, Relaxed);
+        let (address, state) =
+            (self.locate(offset, length, operation.writes())?, &self.state.state);
+        self.is_in_access().store(true, Relaxed);
         // `Table::quiesce` turns this into a full barrier, so either it sees the access or we see its change.
         compiler_fence(SeqCst);
         // SAFETY: the bytes are inside the region, and the caller vouches for the others.
         let is_done =
             state.irregular.load(Acquire) == 0 && unsafe { operation.at(address, length) };
-        state.is_in_access.store(false, Release);
+        self.is_in_access().store(false, Release);
         if is_done {
             Ok(())
         } else {
@@ -343,7 +390,7 @@ impl Region {
                 let is_there = |pages| mappings::populate(&pages, operation.writes());
                 bytes.is_empty() || mappings::pages_of(&bytes).is_some_and(is_there) && attempt()
             }
-            Backing::Allocated { .. } => false,
+            Backing::Allocated => false,
         };
         if is_done { Ok(()) } else { Err(BadAccess) }
     }
@@ -351,18 +398,18 @@ impl Region {
     /// Runs `work` if all pages are at their registered addresses, and keeps them there meanwhile.
     #[inline]
     fn while_regular<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        self.state.is_in_access.store(true, Relaxed);
+        self.is_in_access().store(true, Relaxed);
         match self.backing {
             Backing::Pinned(registry) if !registry.has_membarrier => fence(SeqCst),
             _ => compiler_fence(SeqCst),
         }
         let result = (self.state.irregular.load(Acquire) & !CHECKED == 0).then(work);
-        self.state.is_in_access.store(false, Release);
+        self.is_in_access().store(false, Release);
         result
     }
 }
 
-impl Drop for Region {
+impl Drop for Owner {
     fn drop(&mut self) {
         if let Backing::Pinned(registry) = self.backing
             && registry.is_own()

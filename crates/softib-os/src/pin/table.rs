@@ -187,9 +187,11 @@ impl Table {
         let (mut sleeps, mut was_lent) = (0, false);
         for extent in self.overlapping(range.clone()).filter(|extent| !extent.is_regular()) {
             let state = state_of(&extent);
-            while state.is_in_access.load(Acquire) && sleeps < MOST_SLEEPS {
-                sleep_micros(20);
-                sleeps += 1;
+            for is_in_access in state.all_access_flags() {
+                while is_in_access.load(Acquire) && sleeps < MOST_SLEEPS {
+                    sleep_micros(20);
+                    sleeps += 1;
+                }
             }
             was_lent |= state.was_lent.load(Relaxed);
         }

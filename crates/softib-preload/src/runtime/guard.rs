@@ -199,8 +199,7 @@ pub fn interruptible(wait: impl FnOnce()) {
 #[cold]
 fn fail_devices() {
     if let Some(process) = process::attached() {
-        let _ =
-            catch_unwind(AssertUnwindSafe(|| process.adapter.with(|engine, now| engine.fail(now))));
+        let _ = catch_unwind(AssertUnwindSafe(|| process.adapter.fail()));
     }
 }
 

@@ -8,6 +8,7 @@ use rustix::process::{Pid, getpid};
 use softib_adapter::Adapter;
 use softib_core::errno::Errno;
 use softib_core::verb::Verb;
+use softib_os::pin::MOST_SHARES;
 use softib_os::thread::uncancellable;
 
 use super::errno::{errno, set_errno};
@@ -16,6 +17,8 @@ use super::{main_thread, settings, signals};
 /// One attachment to the fabric. It is never freed, so its address tells it from those of ancestors.
 pub struct Process {
     pub adapter: Adapter,
+    /// The shards after that one. `None` for one that could not be made.
+    pub shards: [OnceLock<Option<Adapter>>; MOST_SHARES - 1],
     /// The first verb that a fault rule made fail.
     pub first_failed_verb: OnceLock<Verb>,
     pid: Pid,
@@ -96,7 +99,8 @@ fn attach(stale: Option<&'static Process>) -> Result<&'static Process, Errno> {
         error.raw_os_error().filter(|&code| code != libc::ENOENT).map_or(Errno::ENODEV, Errno)
     })?;
     let is_usable = softib_os::fork::true_until_fork().ok_or(Errno::ENOMEM)?;
-    let process = Process { adapter, first_failed_verb: OnceLock::new(), pid: getpid(), is_usable };
+    let (shards, first_failed_verb) = Default::default();
+    let process = Process { adapter, shards, first_failed_verb, pid: getpid(), is_usable };
     let new = Box::into_raw(Box::new(process));
     let old = stale.map_or(null_mut(), |it| std::ptr::from_ref(it).cast_mut());
     if LATEST.compare_exchange(old, new, Ordering::AcqRel, Ordering::Acquire).is_err() {

@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use softib_adapter::Adapter;
 use softib_core::capability::Capability;
 use softib_core::errno::Errno;
 use softib_core::verb::Verb;
@@ -11,14 +10,17 @@ use softib_transport::{Completion, CompletionFlags, CqId};
 
 use super::channel::Channel;
 use super::context::{COMPLETION_VECTORS, Open};
+use super::cq_parts::CqParts;
 use super::domain::Pd;
 use super::event_queue::Unacknowledged;
 use super::object::{Heir, Inherit, Object, Owned, State, Users};
 use super::resource::Resource;
 use super::section::Section;
+use super::shard::Shard;
 use super::{only_known, only_supported};
 use crate::abi::{ibv_cq_ex, ibv_cq_init_attr_ex, ibv_wc};
 use crate::runtime::guard::{Result, require};
+use crate::runtime::process::Process;
 
 const STANDARD: u64 = 0x7f;
 const TIMESTAMP: u64 = 1 << 7;
@@ -30,7 +32,8 @@ const FIELDS: u64 = STANDARD | TIMESTAMP | WALLCLOCK;
 pub type Cq = Object<ibv_cq_ex, CqState>;
 
 pub struct CqState {
-    pub id: CqId,
+    pub parts: CqParts,
+    vector: u32,
     pub events: Unacknowledged,
     /// The completion that the `ibv_wc_read_*` calls read.
     pub current: Section<Completion>,
@@ -43,7 +46,7 @@ impl CqState {
     /// Makes the queue that will be at `address`, and returns its state, its handle and its size.
     fn new(
         context: Open,
-        entries: u32,
+        (entries, vector): (u32, u32),
         address: u64,
         ignores_overrun: bool,
         parent_domain: Option<Users>,
@@ -56,7 +59,9 @@ impl CqState {
             Ok::<_, Errno>((id, engine.cq_capacity(id).unwrap_or(entries)))
         })?;
         let (events, current, was_armed) = Default::default();
-        let state = Self { id, events, current, ignores_overrun, was_armed, parent_domain };
+        let parts = CqParts::new(id);
+        let state =
+            Self { parts, vector, events, current, ignores_overrun, was_armed, parent_domain };
         Ok((state, context.own(Resource::Cq(id)), entries))
     }
 
@@ -66,16 +71,17 @@ impl CqState {
             heir.inherit(channel)?;
         }
         let (entries, domain) = (cq.c.cqe.get() as u32, cq.parent_domain.clone());
-        let (state, ..) = Self::new(cq.context, entries, cq.address(), cq.ignores_overrun, domain)?;
+        let (state, ..) =
+            Self::new(cq.context, (entries, cq.vector), cq.address(), cq.ignores_overrun, domain)?;
         if cq.was_armed.load(Ordering::Relaxed) {
-            state.arm(&heir.process.adapter, false)?;
+            state.arm(heir.process, false)?;
         }
         Ok(state)
     }
 
-    fn arm(&self, adapter: &Adapter, solicited_only: bool) -> Result<()> {
+    fn arm(&self, process: &Process, solicited_only: bool) -> Result<()> {
         self.was_armed.store(true, Ordering::Relaxed);
-        Ok(adapter.with(|engine, now| engine.arm_cq(now, self.id, solicited_only))?)
+        Ok(self.parts.arm(process, solicited_only)?)
     }
 }
 
@@ -84,6 +90,17 @@ impl State<ibv_cq_ex> for CqState {
 }
 
 impl Cq {
+    /// Where its first queue pair goes, if that is free to go anywhere.
+    pub fn preferred_shard(&self) -> Shard {
+        Shard::for_thread(self.process, self.vector, self.context.entry_points.deliver)
+    }
+
+    /// What a new user on `shard` knows this queue by.
+    pub fn id_on(&self, shard: Shard) -> Result<CqId> {
+        let own = |part| _ = self.context.own(Resource::CqPart(shard, part));
+        Ok(self.parts.for_user(self.process, shard, own)?)
+    }
+
     pub fn channel(&self) -> Option<&Channel> {
         // SAFETY: a channel cannot be destroyed while a queue uses it.
         unsafe { self.c.channel.cast::<Channel>().as_ref() }
@@ -146,7 +163,7 @@ pub unsafe fn create_ex(context: Open, attributes: &ibv_cq_init_attr_ex) -> Resu
     let place = Cq::reserve();
     let ignores_overrun = flags & IGNORE_OVERRUN != 0;
     let (state, handle, cqe) =
-        CqState::new(context, cqe, place.address(), ignores_overrun, parent_domain)?;
+        CqState::new(context, (cqe, comp_vector), place.address(), ignores_overrun, parent_domain)?;
     if let Some(channel) = channel {
         channel.c.refcnt.fetch_add(1, Ordering::Relaxed);
     }
@@ -162,16 +179,32 @@ pub unsafe fn create_ex(context: Open, attributes: &ibv_cq_init_attr_ex) -> Resu
 }
 
 pub fn resize(cq: &Cq, entries: u32) -> Result<()> {
-    let granted = cq
-        .adapter()?
-        .with(|engine, _| engine.resize_cq(cq.id, entries).map(|()| engine.cq_capacity(cq.id)))?;
+    cq.adapter()?;
+    for (shard, part) in cq.parts.further() {
+        shard.adapter(cq.process).with(|engine, _| engine.resize_cq(part, entries))?;
+    }
+    let granted = cq.adapter()?.with(|engine, _| {
+        engine.resize_cq(cq.parts.first, entries).map(|()| engine.cq_capacity(cq.parts.first))
+    })?;
     cq.c.cqe.set(granted.unwrap_or(entries) as c_int);
     Ok(())
 }
 
 pub fn destroy(cq: Owned<Cq>) -> Result<()> {
-    let (resource, channel) = (Resource::Cq(cq.id), cq.c.channel);
+    let (resource, channel) = (Resource::Cq(cq.parts.first), cq.c.channel);
+    let is_in_use = |&(shard, part): &(Shard, CqId)| {
+        !cq.process.is_stale()
+            && shard.adapter(cq.process).with(|engine, _| engine.is_cq_in_use(part))
+    };
+    // A refusal must leave every part, so one that will refuse goes first.
+    if let Some((shard, part)) = cq.parts.further().find(is_in_use) {
+        cq.check_handle()?;
+        Resource::CqPart(shard, part).destroy(cq.process)?;
+    }
     cq.destroy(resource, |cq| {
+        for (shard, part) in cq.parts.further() {
+            let _ = Resource::CqPart(shard, part).destroy(cq.process);
+        }
         if let Some(channel) = cq.channel() {
             channel.queue.withdraw(&cq.events);
         }
@@ -217,16 +250,16 @@ fn to_c(completion: &Completion) -> ibv_wc {
 /// `results` has room for `room` completions.
 #[inline]
 pub unsafe fn poll(cq: &Cq, room: c_int, results: *mut ibv_wc) -> Result<c_int> {
-    let adapter = cq.adapter_for(Verb::PollCq)?;
+    cq.adapter_for(Verb::PollCq)?;
     let room = usize::try_from(room).unwrap_or(0);
     require!(room == 0 || !results.is_null(), EINVAL, "wc is null");
     // SAFETY: each index is below `room`.
     let count =
-        adapter.poll(cq.id, room, |index, it| unsafe { results.add(index).write(to_c(&it)) });
+        cq.parts.poll(cq.process, room, |index, it| unsafe { results.add(index).write(to_c(&it)) });
     Ok(count as c_int)
 }
 
 pub fn arm(cq: &Cq, solicited_only: c_int) -> Result<()> {
-    let adapter = cq.data_path_adapter()?;
-    cq.arm(adapter, solicited_only != 0)
+    cq.data_path_adapter()?;
+    cq.arm(cq.process, solicited_only != 0)
 }

@@ -63,7 +63,8 @@ pub fn start(cq: &Cq, comp_mask: Option<&u32>) -> Result<()> {
 pub unsafe fn next(cq: &Cq) -> Result<()> {
     // SAFETY: the caller's promise.
     let current = unsafe { cq.current.state() };
-    if cq.data_path_adapter()?.poll(cq.id, 1, |_, completion| *current = completion) == 0 {
+    cq.data_path_adapter()?;
+    if cq.parts.poll(cq.process, 1, |_, completion| *current = completion) == 0 {
         return Err(Errno::ENOENT.into());
     }
     cq.c.status.set(current.status as u32);

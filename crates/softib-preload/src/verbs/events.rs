@@ -37,7 +37,7 @@ pub fn deliver(notification: Notification) {
         Notification::Completion { context: at } => {
             // SAFETY: see above.
             let cq: &Cq = unsafe { object(at) };
-            if let Some(channel) = cq.channel() {
+            if let Some(channel) = cq.channel().filter(|_| cq.parts.take_event()) {
                 // SAFETY: destroying a CQ withdraws its events.
                 unsafe { channel.queue.push_object_event(at, 0, &cq.events) };
             }

@@ -22,6 +22,12 @@ use crate::runtime::process_local::ProcessLocal;
 pub trait State<C>: Sized {
     /// Makes the state anew on a forked child's adapter, if the child may go on using the object.
     const INHERIT: Option<Inherit<C, Self>> = None;
+
+    /// The adapter that has the object, unless that is the process's first.
+    #[inline(always)]
+    fn shard(&self) -> Option<&'static Adapter> {
+        None
+    }
 }
 
 pub type Inherit<C, T> = fn(&Object<C, T>, &Heir) -> Result<T>;
@@ -144,7 +150,11 @@ impl<C: Handle, T: State<C>> Object<C, T> {
     #[inline(always)]
     pub fn data_path_adapter(&self) -> Result<&'static Adapter> {
         let process = self.process;
-        if process.is_stale() { self.inherit() } else { Ok(&process.adapter) }
+        if process.is_stale() {
+            self.inherit()
+        } else {
+            Ok(self.state.shard().unwrap_or(&process.adapter))
+        }
     }
 
     /// The adapter for a verb of the data path, whose guard leaves `fail` rules to this.
@@ -155,7 +165,7 @@ impl<C: Handle, T: State<C>> Object<C, T> {
             self.process.check_verb(verb)?;
         }
         if verb == Verb::PostSend {
-            adapter.await_posted_accept();
+            self.process.adapter.await_posted_accept();
         }
         Ok(adapter)
     }

@@ -14,6 +14,7 @@ use super::event_queue::Unacknowledged;
 use super::object::{Object, Owned, State, Users};
 use super::resource::Resource;
 use super::section::Section;
+use super::shard::Shard;
 use super::{address, only_known, qp_attributes, xrc};
 use crate::abi::{ibv_ece, ibv_qp_attr, ibv_qp_ex, ibv_qp_init_attr};
 use crate::runtime::guard::{Result, require};
@@ -23,6 +24,8 @@ pub type Qp = Object<ibv_qp_ex, QpState>;
 
 pub struct QpState {
     pub id: QpId,
+    pub(super) shard: Shard,
+    pub(super) adapter: &'static Adapter,
     pub kind: QpKind,
     /// What `ibv_wr_*` may post, if the queue pair was made for that.
     pub send_operations: Option<SendOperations>,
@@ -33,7 +36,12 @@ pub struct QpState {
     pub(super) _domain: Option<Users>,
 }
 
-impl State<ibv_qp_ex> for QpState {}
+impl State<ibv_qp_ex> for QpState {
+    #[inline(always)]
+    fn shard(&self) -> Option<&'static Adapter> {
+        Some(self.adapter)
+    }
+}
 
 impl Qp {
     fn number(&self) -> Qpn {
@@ -113,7 +121,7 @@ pub fn query(
 pub fn destroy(qp: Owned<Qp>) -> Result<()> {
     let resource = match qp.kind {
         QpKind::XrcRecv => Resource::XrcTarget(qp.number(), qp.address()),
-        _ => Resource::Qp(qp.id, qp.number()),
+        _ => Resource::Qp(qp.shard, qp.id, qp.number()),
     };
     qp.destroy(resource, |qp| qp.context.wait_for_acks(&qp.events, resource))
 }

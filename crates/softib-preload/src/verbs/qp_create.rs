@@ -12,6 +12,7 @@ use super::only_supported;
 use super::qp::{Qp, QpState};
 use super::qp_attributes::{capabilities_from_c, capabilities_to_c};
 use super::resource::Resource;
+use super::shard::Shard;
 use super::srq::Srq;
 use super::xrc::{self, Xrcd};
 use crate::abi::{
@@ -33,7 +34,8 @@ unsafe fn make(
     init: &mut ibv_qp_init_attr,
     send_ops_flags: Option<u64>,
 ) -> Result<*const Qp> {
-    let (adapter, context) = (pd.adapter()?, pd.context);
+    pd.adapter()?;
+    let context = pd.context;
     let kind = kind_of(init.qp_type)?;
     require!(
         kind != QpKind::XrcRecv,
@@ -73,11 +75,20 @@ unsafe fn make(
         context.require_owner("srq", srq.context)?;
     }
 
+    let shard = match (kind, srq) {
+        (QpKind::Rc | QpKind::Uc, None) => {
+            let used = [Some(send_cq), recv_cq].into_iter().find_map(|cq| cq?.parts.home());
+            used.unwrap_or_else(|| send_cq.preferred_shard())
+        }
+        // Address handles, groups and shared receive queues are all there.
+        _ => Shard::FIRST,
+    };
+    let adapter = shard.adapter(pd.process);
     let (place, signals_all) = (Qp::reserve(), init.sq_sig_all != 0);
     let request = QpInit {
         kind,
-        send_cq: send_cq.id,
-        recv_cq: recv_cq.map(|cq| cq.id),
+        send_cq: send_cq.id_on(shard)?,
+        recv_cq: recv_cq.map(|cq| cq.id_on(shard)).transpose()?,
         srq: srq.map(|srq| srq.id),
         capabilities: capabilities_from_c(&init.cap),
         signal_all: signals_all,
@@ -96,13 +107,23 @@ unsafe fn make(
             send_cq: init.send_cq,
             recv_cq: init.recv_cq,
             srq: init.srq,
-            handle: pd.context.own(Resource::Qp(id, qpn)),
+            handle: pd.context.own(Resource::Qp(shard, id, qpn)),
             qp_num: qpn.get(),
             qp_type: init.qp_type,
             ..Default::default()
         };
         let (batch, events, _domain) = (Default::default(), Default::default(), pd.hold());
-        let state = QpState { id, kind, send_operations, batch, events, signals_all, _domain };
+        let state = QpState {
+            id,
+            shard,
+            adapter,
+            kind,
+            send_operations,
+            batch,
+            events,
+            signals_all,
+            _domain,
+        };
         Ok(place.fill(pd.context, ibv_qp_ex { qp_base, ..(context.entry_points.qp)() }, state))
     });
     if created.is_err() {
@@ -210,6 +231,8 @@ fn target_handle(
     let state = QpState {
         // The fabric has the queue pair itself, so the engine refuses all work for this handle.
         id: QpId::default(),
+        shard: Shard::FIRST,
+        adapter,
         kind: QpKind::XrcRecv,
         send_operations: None,
         batch: Default::default(),

@@ -11,6 +11,7 @@ use softib_transport::xrc::Request as XrcRequest;
 use softib_transport::{AhId, CqId, MrId, MwId, PdId, QpId, SrqId, XrcDomainId};
 use softib_wire::{Gid, Lid, Qpn};
 
+use super::shard::Shard;
 use super::{lock, registration};
 use crate::abi::ibv_context;
 use crate::runtime::guard::Result;
@@ -26,7 +27,7 @@ pub enum Resource {
         group: Gid,
         lid: Lid,
     },
-    Qp(QpId, Qpn),
+    Qp(Shard, QpId, Qpn),
     /// With the address of the handle, since a process may hold several.
     XrcTarget(Qpn, u64),
     /// With its number, if it is for XRC.
@@ -40,6 +41,8 @@ pub enum Resource {
         address: usize,
         length: u64,
     },
+    /// The program does not know of it.
+    CqPart(Shard, CqId),
     Cq(CqId),
     Pd(PdId),
 }
@@ -55,20 +58,23 @@ impl Resource {
             Self::Window(_) => "memory window",
             Self::Region(_) => "memory region",
             Self::DeviceMemory { .. } => "device memory allocation",
-            Self::Cq(_) => "completion queue",
+            Self::Cq(_) | Self::CqPart(..) => "completion queue",
             Self::Pd(_) => "protection domain",
         }
     }
 
     pub fn destroy(self, process: &Process) -> Result<()> {
-        let adapter = &process.adapter;
+        let adapter = match self {
+            Self::Qp(shard, ..) | Self::CqPart(shard, _) => shard.adapter(process),
+            _ => &process.adapter,
+        };
         match self {
             Self::Membership { qp, device, group, lid } => {
                 adapter.with(|engine, _| engine.detach_multicast(qp, group, lid))?;
                 // A fabric that is gone has no groups left to leave.
                 let _ = adapter.request(Request::DetachMulticast { device, group });
             }
-            Self::Qp(id, qpn) => {
+            Self::Qp(_, id, qpn) => {
                 adapter.with(|engine, _| engine.destroy_qp(id))?;
                 adapter.tell(Request::QueuePair(qpn, None));
                 adapter.release_qpn(qpn);
@@ -93,7 +99,9 @@ impl Resource {
             Self::DeviceMemory { device, length, .. } => {
                 adapter.with(|engine, _| engine.release_device_memory(device, length));
             }
-            Self::Cq(id) => adapter.with(|engine, _| engine.destroy_cq(id))?,
+            Self::Cq(id) | Self::CqPart(_, id) => {
+                adapter.with(|engine, _| engine.destroy_cq(id))?
+            }
             Self::Pd(id) => adapter.with(|engine, _| engine.dealloc_pd(id))?,
         }
         lock(RESOURCES.of(process)).owners.remove(&self);
@@ -135,8 +143,10 @@ pub fn release_all(process: &Process, context: *const ibv_context) {
 pub fn report_leftovers(process: &Process) {
     const LISTED_SITES: usize = 8;
     let table = lock(RESOURCES.of(process));
-    let nouns: Vec<&str> = table.owners.keys().map(Resource::noun).collect();
-    let sites: BTreeSet<SiteId> = table.owners.values().map(|&(_, site)| site).collect();
+    let left =
+        table.owners.iter().filter(|(resource, _)| !matches!(resource, Resource::CqPart(..)));
+    let (nouns, sites): (Vec<&str>, BTreeSet<SiteId>) =
+        left.map(|(resource, &(_, site))| (resource.noun(), site)).unzip();
     drop(table);
     let count = |same: &[&str]| (same.len(), same[0].to_owned());
     let objects: Vec<_> = nouns.chunk_by(PartialEq::eq).map(count).collect();

@@ -10,6 +10,7 @@ use super::event_queue::Unacknowledged;
 use super::object::{Object, Owned, State, Users};
 use super::only_known;
 use super::resource::Resource;
+use super::shard::Shard;
 use super::xrc::Xrcd;
 use crate::abi::{ibv_srq, ibv_srq_attr, ibv_srq_init_attr, ibv_srq_init_attr_ex};
 use crate::runtime::guard::{Result, refusal, require};
@@ -89,7 +90,8 @@ pub unsafe fn create_ex(context: Open, init: &mut ibv_srq_init_attr_ex) -> Resul
     context.require_owner("cq", cq.context)?;
     cq.check_handle()?;
     let adapter = pd.adapter()?;
-    let xrc = XrcSrq { domain: domain.id, number: adapter.allocate_qpn()?, cq: cq.id };
+    let cq = cq.id_on(Shard::FIRST)?;
+    let xrc = XrcSrq { domain: domain.id, number: adapter.allocate_qpn()?, cq };
     make(pd, init.srq_context, &mut init.attr, Some((domain, xrc)))
         .inspect_err(|_| adapter.release_qpn(xrc.number))
 }

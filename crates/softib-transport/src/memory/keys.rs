@@ -46,7 +46,7 @@ pub(crate) struct KeyTable {
     used: usize,
     pub sites: KeySites,
     revoked: VecDeque<Grant>,
-    /// Counts the changes, to keys or to queue pairs, that may take a right away from a peer.
+    /// Counts the changes that may take a right away from a peer.
     pub revocations: u64,
     random: ChaCha20Rng,
     /// By [`MemoryId`].
@@ -289,6 +289,10 @@ impl KeyTable {
     #[inline(always)]
     pub fn has_uncommitted(&self) -> bool {
         self.has_uncommitted
+    }
+
+    pub fn is_logged(&self) -> bool {
+        self.log.is_kept()
     }
 
     pub fn commit_log(&mut self) {

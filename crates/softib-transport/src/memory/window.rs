@@ -25,6 +25,10 @@ struct MemoryWindow {
 pub(crate) struct WindowTable(SlotMap<MwId, MemoryWindow>);
 
 impl WindowTable {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn alloc(
         &mut self,
         devices: &mut DeviceTable,
@@ -129,14 +133,13 @@ impl WindowTable {
         })
     }
 
-    /// Unbinds a type 2 window. Only the queue pair that bound it may, by a request of its own or of its peer.
-    pub fn invalidate(
-        &mut self,
-        regions: &mut RegionTable,
-        keys: &mut KeyTable,
+    /// A type 2 window. Only the queue pair that bound it may unbind it, by a request of its own or of its peer.
+    pub fn find_to_invalidate(
+        &self,
+        keys: &KeyTable,
         (pd, qpn): (PdId, Qpn),
         key: RKey,
-    ) -> Result<(), WindowFault> {
+    ) -> Result<MwId, WindowFault> {
         let fault = |problem| WindowFault { key, problem };
         let &KeyEntry { grant, window } = keys.get(key).ok_or(fault(Problem::NoWindow))?;
         let id = window
@@ -148,9 +151,18 @@ impl WindowTable {
         if matches!(grant.kind, GrantKind::Type2Window(owner) if owner != qpn) {
             return Err(fault(Problem::OtherQp));
         }
+        Ok(id)
+    }
+
+    pub fn invalidate(
+        &mut self,
+        regions: &mut RegionTable,
+        keys: &mut KeyTable,
+        id: MwId,
+        key: RKey,
+    ) {
         regions.move_window(self.0[id].region.take(), None);
-        keys.put(KeyEntry { grant: unbound(pd, key), window });
-        Ok(())
+        keys.put(KeyEntry { grant: unbound(self.0[id].pd, key), window: Some(id) });
     }
 }
 

@@ -120,8 +120,7 @@ pub(crate) fn execute_send(
     }
     if let Some(key) = request.headers.invalidate {
         let QpContext { pd, qpn, .. } = *receiving.context;
-        let Resources { windows, regions, keys, .. } = receiving.resources;
-        windows.invalidate(regions, keys, (pd, qpn), key).map_err(Violation::Invalidate)?;
+        receiving.resources.invalidate_window((pd, qpn), key).map_err(Violation::Invalidate)?;
     }
     receiving.complete(request, CompletionKind::Receive, received);
     Ok(None)

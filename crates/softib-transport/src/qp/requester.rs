@@ -1,6 +1,5 @@
 //! The requester: turns posted requests into packets (IBTA 9.7.3, 9.8).
 
-use softib_core::site::Role;
 use softib_wire::Psn;
 use softib_wire::packet::Position;
 
@@ -220,21 +219,16 @@ impl Requester {
         self.receives_used += u32::from(wqe.uses_receive());
         wqe.first_psn = self.unassigned;
         let (mtu, length) = (context.mtu(), wqe.length);
-        let Resources { windows, regions, keys, .. } = resources;
+        let owner = (context.pd, context.qpn);
         let packets = match wqe.work {
             _ if !context.kind.can_do(&wqe.work) => Err(Cause::Unsupported(context.kind)),
             _ if wqe.awaits_response() && context.read_depth() == 0 => Err(Cause::NoReadDepth),
             Work::Bind(bind) => {
-                let bound = windows.bind(regions, keys, (context.pd, context.qpn), &bind);
-                if bound.is_ok() {
-                    keys.sites.note_made(bind.key, (Role::Bound, wqe.site));
-                }
-                bound.map(|()| 0).map_err(Cause::Bind)
+                resources.bind_window(owner, &bind, wqe.site).map(|()| 0).map_err(Cause::Bind)
             }
-            Work::Invalidate(key) => windows
-                .invalidate(regions, keys, (context.pd, context.qpn), key)
-                .map(|()| 0)
-                .map_err(Cause::Invalidate),
+            Work::Invalidate(key) => {
+                resources.invalidate_window(owner, key).map(|()| 0).map_err(Cause::Invalidate)
+            }
             Work::CompareSwap { .. } | Work::FetchAdd { .. } if length != 8 => {
                 Err(Cause::AtomicLength { length })
             }

@@ -53,6 +53,44 @@ pub(crate) struct Cq {
     pub ignores_overrun: bool,
     pub created_at: SiteId,
     pub armed_at: SiteId,
+    /// Whether it only takes this engine's completions for another engine's queue.
+    is_part: bool,
+}
+
+/// What one engine needs to make its part of another's queue.
+#[derive(Debug, Clone, Copy)]
+pub struct CqTemplate {
+    device: DeviceId,
+    user_context: u64,
+    capacity: u32,
+    ignores_overrun: bool,
+    created_at: SiteId,
+}
+
+impl Cq {
+    fn new(template: CqTemplate, is_part: bool) -> Result<Self, Refusal> {
+        let CqTemplate { device, user_context, capacity, ignores_overrun, created_at } = template;
+        let mut entries = Ring::default();
+        entries.set_depth(capacity as usize)?;
+        Ok(Self {
+            device,
+            user_context,
+            entries,
+            capacity,
+            users: 0,
+            armed: Armed::No,
+            has_overrun: false,
+            ignores_overrun,
+            created_at,
+            armed_at: SiteId::UNKNOWN,
+            is_part,
+        })
+    }
+
+    pub fn template(&self) -> CqTemplate {
+        let &Self { device, user_context, capacity, ignores_overrun, created_at, .. } = self;
+        CqTemplate { device, user_context, capacity, ignores_overrun, created_at }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -78,21 +116,21 @@ impl CqTable {
     ) -> Result<CqId, Refusal> {
         check_size(devices, device, capacity)?;
         let capacity = sizing::cq_entries(capacity, &devices.tables(device)?.device);
-        let mut entries = Ring::default();
-        entries.set_depth(capacity as usize)?;
+        let template =
+            CqTemplate { device, user_context, capacity, ignores_overrun: false, created_at };
+        let cq = Cq::new(template, false)?;
         devices.count(device, Counted::Cq)?;
-        Ok(self.cqs.insert(Cq {
-            device,
-            user_context,
-            entries,
-            capacity,
-            users: 0,
-            armed: Armed::No,
-            has_overrun: false,
-            ignores_overrun: false,
-            created_at,
-            armed_at: SiteId::UNKNOWN,
-        }))
+        Ok(self.cqs.insert(cq))
+    }
+
+    pub fn create_part(&mut self, template: CqTemplate) -> Result<CqId, Refusal> {
+        Ok(self.cqs.insert(Cq::new(template, true)?))
+    }
+
+    pub fn disarm(&mut self, id: CqId) {
+        if let Some(cq) = self.cqs.get_mut(id) {
+            self.armed -= u32::from(std::mem::replace(&mut cq.armed, Armed::No) != Armed::No);
+        }
     }
 
     pub fn resize(
@@ -111,11 +149,13 @@ impl CqTable {
     }
 
     pub fn destroy(&mut self, devices: &mut DeviceTable, id: CqId) -> Result<(), Refusal> {
-        let &mut Cq { device, users, armed, .. } = self.get_mut(id)?;
+        let &mut Cq { device, users, is_part, .. } = self.get_mut(id)?;
         Refusal::unused(users, "work queues")?;
+        self.disarm(id);
         self.cqs.remove(id);
-        self.armed -= u32::from(armed != Armed::No);
-        devices.uncount(device, Counted::Cq);
+        if !is_part {
+            devices.uncount(device, Counted::Cq);
+        }
         Ok(())
     }
 

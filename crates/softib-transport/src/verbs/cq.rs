@@ -8,7 +8,7 @@ use softib_core::time::Instant;
 use crate::completion::Completion;
 use crate::engine::Engine;
 use crate::handle::CqId;
-use crate::queues::cq::{Cqe, Frees};
+use crate::queues::cq::{CqTemplate, Cqe, Frees};
 use crate::resources::Resources;
 
 impl Engine {
@@ -26,6 +26,23 @@ impl Engine {
                 .map_or(entries, |it| it.size_of(Subject::CompletionQueue, entries, limit, events));
             cqs.create(devices, device, entries, context, events.site)
         })
+    }
+
+    pub fn cq_template(&mut self, id: CqId) -> Option<CqTemplate> {
+        Some(self.resources.cqs.get_mut(id).ok()?.template())
+    }
+
+    /// A queue for this engine's share of the completions of another's. It does not count against `max_cq`.
+    pub fn create_cq_part(&mut self, template: CqTemplate) -> Result<CqId, Errno> {
+        self.verb("ibv_create_qp", |resources| resources.cqs.create_part(template))
+    }
+
+    pub fn is_cq_in_use(&mut self, id: CqId) -> bool {
+        self.resources.cqs.get_mut(id).is_ok_and(|cq| cq.users != 0)
+    }
+
+    pub fn disarm_cq(&mut self, id: CqId) {
+        self.resources.cqs.disarm(id);
     }
 
     pub fn cq_capacity(&mut self, id: CqId) -> Option<u32> {

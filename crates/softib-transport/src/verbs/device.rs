@@ -17,7 +17,7 @@ impl Engine {
     /// Takes a newer snapshot of a device.
     pub fn update_device(&mut self, device: Device) {
         let Some(old) = self.resources.devices.replace(device.clone()) else { return };
-        self.resources.keys.revocations += 1;
+        self.resources.revocations += 1;
         if device.has_left_since(&old) {
             self.resources.events.raise(device.id, AsyncKind::DeviceFatal, Element::RemovedDevice);
             self.flush_device(device.id);

@@ -132,7 +132,7 @@ impl Engine {
     /// another packet or lets the program see a completion.
     #[inline]
     pub fn revocations(&self) -> u64 {
-        self.resources.keys.revocations
+        self.resources.revocations + self.resources.keys.revocations
     }
 
     /// A lease for requests like this one, if it was just carried out, and where in which memory its range starts.
