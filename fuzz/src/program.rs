@@ -81,6 +81,9 @@ impl Process for Program {
 
     fn catch_up(&self) {}
 
+    /// The scripts have one thread.
+    fn mask_events(&self, _: FileId) {}
+
     fn file_id(&self, fd: RawFd) -> Option<FileId> {
         call(fd, Vec::new(), |_, file| file.id)
     }

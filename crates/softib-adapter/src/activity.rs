@@ -99,7 +99,8 @@ impl Watchdog {
         waits.truncate(LISTED);
         let mut all = engine.backlog();
         let backlog = all.by_ref().take(LISTED).collect();
-        Activity { pid: std::process::id(), waits, backlog, omitted: all.count() as u32 }
+        let (pid, pid_namespace) = (std::process::id(), softib_os::pid_namespace::current());
+        Activity { pid, pid_namespace, waits, backlog, omitted: all.count() as u32 }
     }
 
     /// Has the engine report what has hung. Returns the activity if it is as it was at the last look, and whether

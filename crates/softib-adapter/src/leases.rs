@@ -6,10 +6,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustix::process::{PTracer, Pid};
+use rustix::process::PTracer;
 use softib_ipc::lease::{LeaseTable, Terms};
 use softib_ipc::packet_ring::RxRing;
 use softib_ipc::ring::SharedAnnex;
+use softib_os::pid_namespace;
 use softib_os::pin::{Lessor, Subscription};
 use softib_os::symbol::is_under_valgrind;
 use softib_transport::{Access, Engine, LeaseCandidate, RkeyLease};
@@ -104,8 +105,8 @@ pub(crate) fn decode(
 }
 
 /// Yama lets a process at another's memory only if it descends from one that the other has named.
-pub(crate) fn admit_descendants_of(ancestor: i32) {
-    if let Some(ancestor) = Pid::from_raw(ancestor) {
+pub(crate) fn admit_descendants_of((namespace, id): (u64, u32)) {
+    if let Some(ancestor) = pid_namespace::resolve(namespace, id) {
         // Without Yama there is no such call, and no need for it.
         let _ = rustix::process::set_ptracer(PTracer::ProcessID(ancestor));
     }

@@ -68,6 +68,7 @@ use softib_ipc::protocol::{Answer, Call, Peer, exactly};
 use softib_os::pin::{Subscription, record_frees};
 use softib_os::process::{Inheritable, random_seed};
 use softib_os::sanitizer::Sanitizer;
+use softib_os::sigio::kill_handle;
 use softib_os::stack::{StackCache, Trace};
 use softib_os::thread::uncancellable;
 use softib_transport::{Completion, CqId, Engine, Notification};
@@ -146,14 +147,14 @@ impl Adapter {
             fingerprint: fingerprint::of_this_process(),
             beside: first.map(|it| it.identity),
         };
-        let (client, node, clock, routine_events) =
-            match control.call(&call, vec![page, event, counters_file, notice_sender.into()])?.0 {
-                Answer::Attached { client, node, clock, routine_events, process } => {
-                    leases::admit_descendants_of(process);
-                    (client, node, clock, routine_events)
-                }
-                other => return Err(unexpected(&other)),
-            };
+        let descriptors = vec![page, event, counters_file, notice_sender.into(), kill_handle()?];
+        let (client, node, clock, routine_events) = match control.call(&call, descriptors)?.0 {
+            Answer::Attached { client, node, clock, routine_events, process } => {
+                leases::admit_descendants_of(process);
+                (client, node, clock, routine_events)
+            }
+            other => return Err(unexpected(&other)),
+        };
 
         let watched_notice_socket = OwnedFd::from(notice_socket.try_clone()?);
         let sockets = [control.as_fd(), notice_socket.as_fd(), watched_notice_socket.as_fd()]
@@ -336,6 +337,11 @@ impl Adapter {
         self.shared.lock_free.doorbell.notice_seq()
     }
 
+    /// See [`Doorbell::mask_events`].
+    pub fn mask_events(&self, file: FileId) {
+        self.shared.lock_free.doorbell.mask_events(file);
+    }
+
     pub fn report(&self, event: impl Into<Event>) {
         self.tell(Request::Report(event.into()));
     }
@@ -368,8 +374,7 @@ impl Adapter {
     /// Opens a device file: the reading end of a pipe, readable exactly while the file has something to read.
     /// Its ID is the pipe's inode. The fabric closes the file when the last descriptor is closed.
     pub fn open_file(&self, kind: FileKind) -> Result<(OwnedFd, FileId), Errno> {
-        let call = Call::Open(kind, rustix::process::geteuid().as_raw());
-        match self.shared.lock_free.caller.call(&call, Vec::new())? {
+        match self.shared.lock_free.caller.call(&Call::Open(kind), Vec::new())? {
             (Answer::Opened(file), descriptors) => {
                 Ok(exactly(descriptors).map(|[descriptor]| (descriptor, file))?)
             }

@@ -16,6 +16,7 @@ use softib_ipc::Control;
 use softib_os::exit_status::Watched;
 use softib_os::threads;
 
+use crate::inspection::local_id;
 use crate::live_fabric::status_of;
 
 const PAUSE: Duration = Duration::from_millis(100);
@@ -57,7 +58,8 @@ fn awaits_a_client(process: &ProcessActivity, status: &Status) -> bool {
             || node.queue_pairs.iter().any(|it| is_its(&it.process) && it.peer.is_some())
     });
     let listens = status.nodes.iter().flat_map(|it| &it.listeners).any(|it| is_its(&it.process));
-    let accepts = threads::of(process.pid)
+    let accepts = local_id(process)
+        .and_then(threads::of)
         .is_some_and(|threads| threads.iter().any(|it| it.system_call == Some("accept")));
     !has_peer && (listens || accepts)
 }

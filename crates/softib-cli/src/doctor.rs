@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::net::Ipv4Addr;
 use std::process::{Command, ExitCode};
-use std::{env, fs};
+use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use softib_ipc::directory::Directory;
@@ -11,21 +11,42 @@ use softib_ipc::ring::Producer;
 use softib_os::remote::{self, Copying};
 use softib_os::udp::{Numbering, probe_numbering};
 
-use crate::{environment, library, output};
+use crate::{environment, library, output, self_test};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run this test of the preload library's, inside a run
+    #[arg(long, hide = true)]
+    test: Option<String>,
+}
+
+/// A required check's error, when it could not be made.
+#[derive(Debug)]
+struct NotTried(&'static str);
+
+impl fmt::Display for NotTried {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it was not tried, since {} does not load", self.0)
+    }
+}
 
 /// A check says what it found, or else what is wrong and how to mend it.
 struct Check {
     name: &'static str,
-    /// Whether softib can do nothing without it.
+    /// Whether programs fail without it.
     is_required: bool,
     run: fn() -> Result<String>,
 }
 
-const CHECKS: [Check; 9] = [
+const CHECKS: [Check; 13] = [
     Check { name: "preloading", is_required: true, run: preloading },
     Check { name: "shared memory", is_required: true, run: shared_memory },
     Check { name: "/proc", is_required: true, run: proc_files },
     Check { name: "stock libraries", is_required: false, run: stock_libraries },
+    Check { name: "transfer", is_required: true, run: transfer },
+    Check { name: "rdma_cm", is_required: true, run: connection },
+    Check { name: "management", is_required: true, run: management },
+    Check { name: "descriptors", is_required: false, run: descriptors },
     Check { name: "/dev/shm", is_required: false, run: shm_directory },
     Check { name: "direct placement", is_required: false, run: direct_placement },
     Check { name: "stopped processes", is_required: false, run: stopped_processes },
@@ -33,12 +54,15 @@ const CHECKS: [Check; 9] = [
     Check { name: "UDP buffers", is_required: false, run: udp_buffers },
 ];
 
-pub fn run() -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if let Some(name) = &args.test {
+        return self_test::run_here(name);
+    }
     let (mut status, mut lines) = (ExitCode::SUCCESS, String::new());
     for check in CHECKS {
         let (verdict, text) = match (check.run)() {
             Ok(text) => ("ok", text),
-            Err(error) if check.is_required => {
+            Err(error) if check.is_required && !error.is::<NotTried>() => {
                 status = ExitCode::FAILURE;
                 ("FAILED", format!("{error:#}"))
             }
@@ -116,6 +140,36 @@ fn stock_libraries() -> Result<String> {
         packages.join(" ")
     );
     Ok("libibverbs, librdmacm and libibumad load".to_owned())
+}
+
+fn transfer() -> Result<String> {
+    self_test::run("transfer")?;
+    Ok("one process reads another's memory over a queue pair".to_owned())
+}
+
+fn connection() -> Result<String> {
+    const LIBRARY: &str = "librdmacm.so.1";
+    ensure!(loads(LIBRARY)?, NotTried(LIBRARY));
+    self_test::run("connection")?;
+    Ok("librdmacm connects and disconnects".to_owned())
+}
+
+fn management() -> Result<String> {
+    const LIBRARY: &str = "libibumad.so.3";
+    ensure!(loads(LIBRARY)?, NotTried(LIBRARY));
+    self_test::run("query")?;
+    Ok("a port answers a query through libibumad".to_owned())
+}
+
+fn descriptors() -> Result<String> {
+    const AMPLE: u64 = 1024;
+    const FOR_ITSELF: u64 = 64;
+    const FOR_EACH_PROCESS: u64 = 3;
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    let processes = limit.unwrap_or(u64::MAX).saturating_sub(FOR_ITSELF) / FOR_EACH_PROCESS;
+    let text = format!("the hard limit lets a fabric hold about {processes} processes");
+    ensure!(limit.is_none_or(|limit| limit >= AMPLE), "{text}; raise `ulimit -Hn`");
+    Ok(text)
 }
 
 fn setting(name: &str) -> Option<u64> {

@@ -5,11 +5,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use rustix::process::Pid;
 use serde_json::{Value, json};
 use softib_fabric::activity::{Liveness, ProcessActivity, Remark};
 use softib_fabric::fabric::{Reply, Request};
 use softib_ipc::Control;
-use softib_os::threads;
+use softib_os::{pid_namespace, threads};
 use softib_trace::symbols::{self, Symbolizer};
 use softib_trace::text::printable;
 
@@ -30,7 +31,7 @@ impl Inspection {
             };
             let waited = start.elapsed();
             let may_answer = |it: &ProcessActivity| {
-                it.liveness == Liveness::Silent && !threads::is_stopped(it.pid)
+                it.liveness == Liveness::Silent && !local_id(it).is_some_and(threads::is_stopped)
             };
             if waited > PATIENCE || !all.iter().any(may_answer) {
                 for process in &mut all {
@@ -52,12 +53,15 @@ impl Inspection {
     }
 }
 
+/// `None` for a process in another PID namespace.
+pub fn local_id(process: &ProcessActivity) -> Option<Pid> {
+    pid_namespace::resolve(process.pid_namespace, process.pid)
+}
+
 /// Adds the threads that are in no call of ours, and drops those that were cancelled in one.
 fn add_other_threads(process: &mut ProcessActivity) {
-    let Some(threads) = threads::of(process.pid).filter(|_| process.liveness == Liveness::Answered)
-    else {
-        return;
-    };
+    let id = local_id(process).filter(|_| process.liveness == Liveness::Answered);
+    let Some(threads) = id.and_then(threads::of) else { return };
     process.waits.retain(|(id, _)| threads.iter().any(|thread| thread.id == *id));
     let is_known = |id| process.waits.iter().any(|(known, _)| *known == id);
     let others: Vec<_> = threads

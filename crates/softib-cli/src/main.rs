@@ -28,6 +28,7 @@ mod program;
 mod recorder;
 mod run;
 mod sanitizers;
+mod self_test;
 mod ssh;
 mod ssh_path;
 mod status;
@@ -77,7 +78,7 @@ enum Command {
     /// Rebuild the connections in a capture, and say what went wrong
     Explain(explain::Args),
     /// Say what this machine allows, and how to mend what it does not
-    Doctor,
+    Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions(manual::CompletionsArgs),
     /// Print the manual page
@@ -109,7 +110,7 @@ fn main() -> ExitCode {
         Command::Fault(args) => fault::run(&args),
         Command::Decode(args) => decode::run(&args),
         Command::Explain(args) => explain::run(&args),
-        Command::Doctor => doctor::run(),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man => manual::man(Cli::command()),
     };

@@ -104,7 +104,7 @@ impl Observer for Observers {
         self.recorder.excerpt(time, excerpt, corrupt);
     }
 
-    fn attached(&mut self, pid: Pid, label: &str) {
+    fn attached(&mut self, pid: Option<Pid>, label: &str) {
         if let Some(collector) = &mut self.collector {
             collector.attached(pid, label);
         }

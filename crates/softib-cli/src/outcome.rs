@@ -80,12 +80,13 @@ impl Collector {
         }
     }
 
-    pub fn attached(&mut self, pid: Pid, label: &str) {
+    pub fn attached(&mut self, pid: Option<Pid>, label: &str) {
         self.seen.is_fabric_used = true;
         if self.processes.len() % WATCHED == WATCHED - 1 {
             self.note_endings();
         }
-        self.processes.extend(Watched::new(pid).map(|it| (label.to_owned(), it)));
+        let watched = pid.and_then(|pid| Watched::new(pid).ok());
+        self.processes.extend(watched.map(|it| (label.to_owned(), it)));
     }
 
     fn note_endings(&mut self) {

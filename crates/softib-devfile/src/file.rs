@@ -2,45 +2,59 @@
 //!
 //! Each is the reading end of a pipe. The fabric holds the other end, sees the last close, and keeps
 //! ours readable exactly while the file has something to read. The pipe's inode number names the
-//! file and its mode tells its kind, so `dup`, `fork`, `poll` and `close` need no hooks.
+//! file and its `SIGIO` setting tells its kind, so `dup`, `fork`, `poll` and `close` need no hooks.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::pipe::PipeFlags;
 use softib_core::errno::Errno;
 use softib_core::id::FileId;
-use softib_ipc::file_pipe::{self, EVENTS_MASKED, errno};
+use softib_ipc::file_pipe::errno;
 use softib_ipc::sysfs::DeviceFile;
+use softib_os::sigio;
 
-/// The modes that mark our pipes. No other pipe has the sticky bit.
+/// The signals for `F_SETSIG` that mark our pipes. No program picks one for a pipe, and each is ignored by default.
+///
+/// A mode would cost a call less, but gVisor and other users cannot set one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
+#[repr(i32)]
 pub(crate) enum Kind {
-    RdmaCm = 0o1601,
-    Umad,
+    RdmaCm = libc::SIGCHLD,
+    Umad = libc::SIGCONT,
     /// A umad file whose headers have grown by the P_Key index.
-    UmadWithPKeyIndex,
-    Issm,
+    UmadWithPKeyIndex = libc::SIGWINCH,
+    Issm = libc::SIGURG,
 }
 
 impl Kind {
-    fn of(mode: u32) -> Option<Self> {
+    #[inline]
+    fn of(pipe: BorrowedFd<'_>) -> Option<Self> {
+        let signal = sigio::signal(pipe);
         [Self::RdmaCm, Self::Umad, Self::UmadWithPKeyIndex, Self::Issm]
             .into_iter()
-            .find(|kind| mode & !EVENTS_MASKED == libc::S_IFIFO | *kind as u32)
+            .find(|&kind| kind as i32 == signal)
     }
 
     /// Makes a pipe a file of this kind, for every descriptor and process that has it open.
     pub fn mark(self, pipe: impl AsFd) -> Result<(), Errno> {
-        rustix::fs::fchmod(pipe, Mode::from_raw_mode(self as u32)).map_err(errno)
+        Ok(sigio::set_signal(pipe.as_fd(), self as i32)?)
     }
 }
 
-/// The file that a pipe with this `st_mode` stands for. The mode does not tell ports apart, so it is the first's.
-pub fn device_file(mode: u32) -> Option<DeviceFile> {
-    Some(match Kind::of(mode)? {
+fn is_pipe(mode: u32) -> bool {
+    mode & libc::S_IFMT == libc::S_IFIFO
+}
+
+fn id_of(pipe: BorrowedFd<'_>) -> Option<FileId> {
+    let status = rustix::fs::fstat(pipe).ok()?;
+    is_pipe(status.st_mode).then_some(FileId(status.st_ino))
+}
+
+/// The file that a descriptor with this `st_mode` stands for. The mark does not tell ports apart, so it is the first's.
+pub fn device_file(descriptor: BorrowedFd<'_>, mode: u32) -> Option<DeviceFile> {
+    Some(match is_pipe(mode).then(|| Kind::of(descriptor))?? {
         Kind::RdmaCm => DeviceFile::RdmaCm,
         Kind::Umad | Kind::UmadWithPKeyIndex => DeviceFile::Umad(0),
         Kind::Issm => DeviceFile::Issm(0),
@@ -58,8 +72,8 @@ impl<'fd> File<'fd> {
     /// The emulated file that `pipe` is, if it is one.
     #[inline]
     pub fn of(pipe: BorrowedFd<'fd>) -> Option<Self> {
-        let status = rustix::fs::fstat(pipe).ok()?;
-        Kind::of(status.st_mode).map(|kind| Self { id: FileId(status.st_ino), pipe, kind })
+        let kind = Kind::of(pipe)?;
+        Some(Self { id: id_of(pipe)?, pipe, kind })
     }
 
     pub fn is_rdma_cm(self) -> bool {
@@ -68,14 +82,7 @@ impl<'fd> File<'fd> {
 
     /// Whether another thread has closed the descriptor during this call.
     pub fn is_closed(self) -> bool {
-        Self::of(self.pipe).is_none_or(|file| file.id != self.id)
-    }
-
-    /// Makes the file unreadable until the fabric has destroyed an ID. [`EVENTS_MASKED`] says why.
-    pub(crate) fn mask_events(self) -> Result<(), Errno> {
-        let mode = Mode::from_raw_mode(self.kind as u32 | EVENTS_MASKED);
-        rustix::fs::fchmod(self.pipe, mode).map_err(errno)?;
-        file_pipe::discard(self.pipe)
+        id_of(self.pipe) != Some(self.id)
     }
 }
 

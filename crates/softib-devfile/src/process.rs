@@ -35,6 +35,9 @@ pub trait Process {
     /// Changes with each notice from the fabric, which voids what was cached of rdma_cm IDs.
     fn notice_seq(&self) -> u64;
 
+    /// Has the fabric leave this file's pipe empty until it has destroyed an ID.
+    fn mask_events(&self, file: FileId);
+
     /// Fails if a fault rule says that this call of `verb` must.
     fn check_verb(&self, verb: Verb) -> Result<(), Errno>;
 

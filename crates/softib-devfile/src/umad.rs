@@ -194,7 +194,7 @@ pub fn ioctl(
     argument: u64,
 ) -> Result<(), Errno> {
     match command {
-        ENABLE_PKEY => enable_pkey_index(file),
+        ENABLE_PKEY => Kind::UmadWithPKeyIndex.mark(file.pipe),
         REGISTER => update(process, argument, |asked| register(process, file, asked)),
         REGISTER_2 => update(process, argument, |asked| register_2(process, file, asked)),
         UNREGISTER => {
@@ -259,13 +259,7 @@ fn register_2(
         user_rmpp: asked.flags == USER_RMPP,
     };
     asked.id = agent_for(process, file, registration)?;
-    enable_pkey_index(file)
-}
-
-/// A program that has given up root since it opened the file can no longer set its mode.
-fn enable_pkey_index(file: File<'_>) -> Result<(), Errno> {
-    let kind = Kind::UmadWithPKeyIndex;
-    if file.kind == kind { Ok(()) } else { kind.mark(file.pipe) }
+    Kind::UmadWithPKeyIndex.mark(file.pipe)
 }
 
 fn methods([low, high]: [u64; 2]) -> u128 {

@@ -10,6 +10,8 @@ use softib_transport::Backlog;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Activity {
     pub pid: u32,
+    /// Names the namespace in which `pid` holds.
+    pub pid_namespace: u64,
     pub waits: Vec<ThreadWait>,
     pub backlog: Vec<Backlog>,
     /// How many more queues are not empty.
@@ -73,6 +75,8 @@ pub struct ProcessActivity {
     pub node: Option<String>,
     pub liveness: Liveness,
     pub pid: u32,
+    /// Names the namespace in which `pid` holds.
+    pub pid_namespace: u64,
     /// Each with its thread.
     pub waits: Vec<(u32, Remark)>,
     pub outstanding: Vec<Remark>,

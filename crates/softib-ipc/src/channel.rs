@@ -175,9 +175,9 @@ impl Channel {
                     message.descriptors.clear();
                 }
                 Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) if wait == Wait::No => break,
+                Err(Errno::AGAIN | Errno::TOOMANYREFS) if wait == Wait::No => break,
                 // Too many of this user's descriptors are on their way, which passes as their receivers run.
-                Err(Errno::TOOMANYREFS) if wait == Wait::Yes && pauses.next().is_some() => {
+                Err(Errno::TOOMANYREFS) if pauses.next().is_some() => {
                     let _ = rustix::thread::nanosleep(&PAUSE);
                 }
                 // None of it was sent. Sent later, its answer would be taken for that of another message.

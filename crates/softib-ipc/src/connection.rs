@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use rustix::net::sockopt::set_socket_passcred;
 use softib_fabric::event::Record;
 use softib_fabric::fabric::{Reply, Request};
 
@@ -28,6 +29,8 @@ impl Control {
     pub fn connect(directory: &Path) -> io::Result<Self> {
         let mut control = Self { channel: Channel::new(directory::connect(directory)?) };
         control.channel.push(GREETING.as_bytes(), Vec::new());
+        // Under gVisor the fabric learns who we are only from a message.
+        set_socket_passcred(&control, true)?;
         let greeting = match control.exchange() {
             Err(_) if directory::is_foreign(directory) => {
                 let text = "the fabric is root's, and none of its runs started this program";
@@ -41,6 +44,7 @@ impl Control {
                 format!("the fabric runs {theirs}, but this program was built with {GREETING}");
             return Err(io::Error::new(io::ErrorKind::Unsupported, text));
         }
+        set_socket_passcred(&control, false)?;
         Ok(control)
     }
 

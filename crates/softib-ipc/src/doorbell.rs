@@ -2,9 +2,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use std::time::Duration;
+
+use softib_core::id::FileId;
 
 use crate::sys::{ReadOnlyMemory, SharedMemory, eventfd, liveness_mutex};
 use crate::takeover::TakeoverWords;
@@ -16,12 +19,13 @@ const NOTICE_SEQ_AT: usize = 8;
 const CPU_AT: usize = 16;
 // From 24 on, the page is that of `takeover`, but for the mutex.
 const LIVENESS_MUTEX_AT: usize = 120;
+const MASKED_FILE_AT: usize = 256;
 
 /// A doorbell as its owner and the fabric hold it.
 #[derive(Debug)]
 pub struct Doorbell {
     page: SharedMemory<SIZE>,
-    event: OwnedFd,
+    event: Arc<OwnedFd>,
 }
 
 impl Doorbell {
@@ -30,11 +34,17 @@ impl Doorbell {
         let (page, file) = SharedMemory::create("softib-doorbell")?;
         let event = eventfd::create()?;
         let descriptors = [file, event.try_clone()?];
-        Ok((Self { page, event }, descriptors))
+        Ok((Self { page, event: event.into() }, descriptors))
     }
 
     pub fn open([file, event]: [OwnedFd; 2]) -> io::Result<Self> {
-        Ok(Self { page: SharedMemory::open(file)?, event })
+        Ok(Self { page: SharedMemory::open(file)?, event: event.into() })
+    }
+
+    /// The same doorbell as its peers hold it, from the file of its page. That takes no further descriptor.
+    pub fn open_as_peer(&self, file: OwnedFd) -> io::Result<PeerDoorbell> {
+        let event = Arc::clone(&self.event);
+        Ok(PeerDoorbell { page: ReadOnlyMemory::open(file)?, event, rung: None })
     }
 
     #[inline]
@@ -98,6 +108,25 @@ impl Doorbell {
         TakeoverWords(&self.page)
     }
 
+    /// The owner says this before it empties a file's pipe and destroys an rdma_cm ID. The fabric then leaves the pipe
+    /// empty until that is done.
+    ///
+    /// A kernel withdraws the ID's events before any other thread can run. Our caller sleeps meanwhile, and a thread
+    /// that saw such an event with `poll` would wait for ever to get it.
+    pub fn mask_events(&self, file: FileId) {
+        self.page.word(MASKED_FILE_AT).store(file.0, Release);
+    }
+
+    pub fn are_events_masked(&self, file: FileId) -> bool {
+        self.page.word(MASKED_FILE_AT).load(Acquire) == file.0
+    }
+
+    pub fn unmask_events(&self, file: FileId) {
+        if self.are_events_masked(file) {
+            self.page.word(MASKED_FILE_AT).store(0, Release);
+        }
+    }
+
     /// Says on which CPU the owner polls.
     #[inline]
     pub fn set_cpu(&self, cpu: usize) {
@@ -123,13 +152,13 @@ impl AsFd for Doorbell {
 #[derive(Debug)]
 pub struct PeerDoorbell {
     page: ReadOnlyMemory<SIZE>,
-    event: OwnedFd,
+    event: Arc<OwnedFd>,
     rung: Option<WakeEpoch>,
 }
 
 impl PeerDoorbell {
     pub fn open([file, event]: [OwnedFd; 2]) -> io::Result<Self> {
-        Ok(Self { page: ReadOnlyMemory::open(file)?, event, rung: None })
+        Ok(Self { page: ReadOnlyMemory::open(file)?, event: event.into(), rung: None })
     }
 
     #[inline]

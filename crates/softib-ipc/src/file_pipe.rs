@@ -24,13 +24,6 @@ pub fn event_capacity(bytes: usize) -> usize {
     bytes.saturating_sub(2 * rustix::param::page_size()) / CM_EVENT_LEN
 }
 
-/// The bit that a program sets in a pipe's mode, before it empties the pipe and destroys an rdma_cm ID.
-/// The pipe then stays empty until that is done.
-///
-/// A kernel withdraws the ID's events before any other thread can run. Our caller sleeps meanwhile, and a thread
-/// that saw such an event with `poll` would wait for ever to get it.
-pub const EVENTS_MASKED: u32 = 0o010;
-
 /// `notice_seq` is the reader's count of notices, by which it knows whether a prefetch still holds.
 pub fn write(pipe: impl AsFd, record: &FileRecord, notice_seq: u64) -> Result<(), Errno> {
     let mut bytes = [0; CM_EVENT_LEN];

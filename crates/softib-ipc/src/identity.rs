@@ -7,6 +7,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use softib_core::device::{Node, NodeId};
+use softib_os::pid_namespace::{self, UNKNOWN};
 
 use crate::directory::when_full;
 use crate::interface::{self, Address};
@@ -89,12 +90,13 @@ pub fn write_hosts(roots: &Path, nodes: impl IntoIterator<Item = Node>) -> io::R
         .map_err(when_full(roots))
 }
 
-/// Empty if the kernel has none.
+/// Empty if the kernel has none, or makes up a name for each path, as gVisor does.
 fn network_namespace() -> Vec<u8> {
-    fs::read_link("/proc/thread-self/ns/net")
-        .unwrap_or_default()
-        .into_os_string()
-        .into_encoded_bytes()
+    let name = fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
+    let thread = rustix::thread::gettid().as_raw_pid();
+    let again = fs::read_link(format!("/proc/{thread}/ns/net"));
+    let is_made_up = again.is_ok_and(|again| again != name) && pid_namespace::current() != UNKNOWN;
+    if is_made_up { Vec::new() } else { name.into_os_string().into_encoded_bytes() }
 }
 
 /// Whether this thread is in the fabric's network namespace. `root` is that of any node.

@@ -10,6 +10,7 @@ use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
+use softib_os::pid_namespace;
 use softib_os::proc_stat::{Stat, State};
 use softib_os::remote::{self, Copying};
 use softib_os::thread::uncancellable;
@@ -25,9 +26,10 @@ const LEASES: usize = 32;
 /// A lease is a version, which is odd while it changes, a tag, which is zero if it is void, and the terms.
 const LEASE_WORDS: usize = 2 + TERM_WORDS;
 
-// The layout, in words. The consumer writes the first two, and the producer the next three.
+// The layout, in words. The consumer writes the first three, and the producer the next three.
 const PROCESS: usize = 0;
 const CHALLENGE_ADDRESS: usize = 1;
+const PID_NAMESPACE: usize = 2;
 const COPYING_THREAD: usize = 16;
 const CHALLENGE: usize = 17;
 const VECTORS: usize = 18;
@@ -66,7 +68,10 @@ impl LeaseTable<'_> {
         if self.get(tag) == Some(terms) {
             return;
         }
-        annex.word(PROCESS).store(std::process::id().into(), Relaxed);
+        if annex.word(PROCESS).load(Relaxed) == 0 {
+            annex.word(PID_NAMESPACE).store(pid_namespace::current(), Relaxed);
+            annex.word(PROCESS).store(std::process::id().into(), Relaxed);
+        }
         annex.word(CHALLENGE_ADDRESS).store(annex.word(CHALLENGE).as_ptr() as u64, Relaxed);
         let version = annex.word(slot).load(Relaxed) | 1;
         annex.word(slot).store(version, Relaxed);
@@ -78,7 +83,7 @@ impl LeaseTable<'_> {
     }
 
     /// Once this returns, the producer touches our memory no more. The exceptions are a copy that outlasts
-    /// `LONGEST_COPY` or sleeps on a `userfaultfd`, and a producer that our `/proc` does not show.
+    /// `LONGEST_COPY` or sleeps on a `userfaultfd`, and a producer that `/proc` hides from our user.
     pub fn revoke_all(self) {
         let annex = self.0;
         for lease in 0..LEASES {
@@ -124,7 +129,8 @@ impl LeaseTable<'_> {
     pub fn reach_consumer(self) -> Option<Pid> {
         let challenge = softib_os::process::random_seed().ok()?;
         self.0.word(CHALLENGE).store(challenge, Relaxed);
-        let process = pid_from(self.0.word(PROCESS).load(Relaxed))?;
+        let [namespace, id] = [PID_NAMESPACE, PROCESS].map(|word| self.0.word(word).load(Relaxed));
+        let process = pid_namespace::resolve(namespace, id.try_into().ok()?)?;
         let (address, mut found) = (self.0.word(CHALLENGE_ADDRESS).load(Relaxed), [0; 8]);
         remote::copy(process, address, Copying::Into((&mut found[..]).into())).ok()?;
         (found == challenge.to_ne_bytes()).then_some(process)
@@ -196,6 +202,13 @@ mod tests {
         LeaseTable(consumer.annex()).revoke_all();
         assert!(!write(&producer, TAG, b"late", || ()));
         assert_eq!(first_bytes(&memory), if allowed { *b"0123456789\0" } else { [0; 11] });
+    }
+
+    #[test]
+    fn a_consumer_in_another_pid_namespace_is_not_taken_for_the_process_with_its_id_here() {
+        let (producer, consumer, _memory) = leased();
+        consumer.annex().word(PID_NAMESPACE).fetch_add(1, Relaxed);
+        assert_eq!(LeaseTable(producer.annex()).reach_consumer(), None);
     }
 
     #[test]

@@ -33,7 +33,8 @@ pub const GREETING: &str = concat!("softib ", env!("CARGO_PKG_VERSION"), " (prot
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
-    /// Makes the caller an adapter. Carries its doorbell, its port counters, and the socket for [`Notice`].
+    /// Makes the caller an adapter. Carries its doorbell, its port counters, the socket for [`Notice`], and a
+    /// [handle](softib_os::sigio::kill_handle) to kill it by.
     Attach {
         node: Option<String>,
         label: String,
@@ -45,8 +46,7 @@ pub enum Call {
     Request(Request),
     /// A request whose answer nobody waits for.
     Tell(Request),
-    /// With the caller's effective user, who is to own the pipe.
-    Open(FileKind, u32),
+    Open(FileKind),
     /// Asks how to reach `qpn`, and says that traffic this way is counted in entry `path` of the caller's port counters.
     Resolve {
         path: u16,
@@ -163,8 +163,8 @@ pub enum Answer {
         node: Node,
         clock: Clock,
         routine_events: bool,
-        /// The fabric's process ID.
-        process: i32,
+        /// The fabric's PID namespace, and its process ID there.
+        process: (u64, u32),
     },
     Reply(Reply),
     /// Carries the file.

@@ -1,10 +1,12 @@
 //! How a process ended that need not be our child.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
+
+use crate::proc_stat::{Stat, State};
 
 /// The first version of the kernel's `struct pidfd_info`.
 #[repr(C)]
@@ -21,22 +23,47 @@ const PIDFD_INFO_EXIT: u64 = 1 << 3;
 
 pub struct Watched {
     pid: Pid,
-    pidfd: OwnedFd,
+    handle: Handle,
+}
+
+/// Stands for one process, even once another has its ID.
+enum Handle {
+    Pidfd(OwnedFd),
+    /// Its directory in `/proc`, before Linux 5.3.
+    Directory(OwnedFd),
 }
 
 impl Watched {
     pub fn new(pid: Pid) -> io::Result<Self> {
-        Ok(Self { pid, pidfd: rustix::process::pidfd_open(pid, PidfdFlags::empty())? })
+        match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {
+            Ok(pidfd) => Ok(Self { pid, handle: Handle::Pidfd(pidfd) }),
+            Err(_) => Self::without_pidfd(pid),
+        }
+    }
+
+    fn without_pidfd(pid: Pid) -> io::Result<Self> {
+        let directory = fs::File::open(format!("/proc/{}", pid.as_raw_pid()))?;
+        Ok(Self { pid, handle: Handle::Directory(directory.into()) })
     }
 
     pub fn has_ended(&self) -> bool {
-        let mut ending = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        rustix::event::poll(&mut ending, Some(&Timespec::default())) == Ok(1)
+        match &self.handle {
+            Handle::Pidfd(pidfd) => {
+                let mut ending = [PollFd::new(pidfd, PollFlags::IN)];
+                rustix::event::poll(&mut ending, Some(&Timespec::default())) == Ok(1)
+            }
+            Handle::Directory(directory) => !Stat::in_directory(directory.as_fd())
+                .is_ok_and(|stat| stat.state != State::Dead || stat.threads > 1),
+        }
     }
 
-    /// Unlike a signal to its number, this cannot reach another process.
+    /// Unlike a plain signal to its number, this does not reach a process that has the number since.
     pub fn kill(&self) {
-        let _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+        let _ = match &self.handle {
+            Handle::Pidfd(pidfd) => rustix::process::pidfd_send_signal(pidfd, Signal::KILL),
+            Handle::Directory(_) if self.has_ended() => Ok(()),
+            Handle::Directory(_) => rustix::process::kill_process(self.pid, Signal::KILL),
+        };
     }
 
     /// As `wait` gives it. `None` while the process lives, and before Linux 6.15 once it has been reaped.
@@ -47,9 +74,10 @@ impl Watched {
     }
 
     fn status_of_reaped(&self) -> Option<i32> {
+        let Handle::Pidfd(pidfd) = &self.handle else { return None };
         let mut info = PidfdInfo { mask: PIDFD_INFO_EXIT, ..PidfdInfo::default() };
         // SAFETY: the request's number holds the size of `info`, and the kernel writes no more.
-        let result = unsafe { libc::ioctl(self.pidfd.as_raw_fd(), PIDFD_GET_INFO, &raw mut info) };
+        let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO, &raw mut info) };
         (result == 0 && info.mask & PIDFD_INFO_EXIT != 0).then_some(info.exit_code)
     }
 
@@ -73,15 +101,22 @@ mod tests {
 
     #[test]
     fn a_signal_is_known_without_reaping() {
+        ends_by_signal(Watched::new);
+        ends_by_signal(Watched::without_pidfd);
+    }
+
+    fn ends_by_signal(watch: fn(Pid) -> io::Result<Watched>) {
         let mut child = Command::new("sleep").arg("60").spawn().unwrap();
         let pid = Pid::from_child(&child);
-        let watched = Watched::new(pid).unwrap();
+        let watched = watch(pid).unwrap();
         assert_eq!(watched.status(), None);
         assert!(!watched.has_ended());
         watched.kill();
         waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
         assert_eq!(watched.status(), Some(libc::SIGKILL));
+        assert!(watched.has_ended());
         child.wait().unwrap();
+        assert!(watched.has_ended());
         assert!(matches!(watched.status(), None | Some(libc::SIGKILL)));
     }
 }

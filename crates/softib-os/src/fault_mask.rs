@@ -41,6 +41,13 @@ pub(crate) fn with_only_faults_unblocked<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
+pub(crate) fn with_all_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let old = change_mask(libc::SIG_SETMASK, u64::MAX);
+    let result = work();
+    change_mask(libc::SIG_SETMASK, old);
+    result
+}
+
 /// Not through `pthread_sigmask`: a sanitizer runs pending handlers there, and cannot be entered as a thread ends.
 fn change_mask(how: c_int, set: u64) -> u64 {
     let mut old = 0u64;

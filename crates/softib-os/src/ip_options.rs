@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use libc::c_int;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 
 fn set_option<T>(socket: BorrowedFd<'_>, level: c_int, name: c_int, value: &T) -> io::Result<()> {
     let (socket, size) = (socket.as_raw_fd(), size_of::<T>());
@@ -21,11 +21,18 @@ pub fn set_least_ttl(socket: BorrowedFd<'_>, ttl: u8) {
     let _ = set_option(socket, libc::IPPROTO_IP, libc::IP_MINTTL, &c_int::from(ttl));
 }
 
+fn udp_socket() -> rustix::io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, flags, None)
+}
+
 /// A UDP socket that has one port at every loopback address.
 #[derive(Debug)]
 pub struct EveryLoopback {
     socket: OwnedFd,
     port: u16,
+    /// Whether a datagram leaves from the address that `IP_PKTINFO` names. Under gVisor it does not.
+    picks_source: bool,
 }
 
 /// The control message that holds a datagram's local address.
@@ -37,16 +44,25 @@ struct PacketInfo {
 
 impl EveryLoopback {
     pub fn new() -> io::Result<Self> {
+        let (first, source) = (Self::bind(true)?, Ipv4Addr::new(127, 0, 0, 2));
+        first.send(&[], source, SocketAddrV4::new(Ipv4Addr::LOCALHOST, first.port));
+        match first.receive(&mut []) {
+            Ok((_, from, _)) if *from.ip() != source => Self::bind(false),
+            _ => Ok(first),
+        }
+    }
+
+    fn bind(picks_source: bool) -> io::Result<Self> {
         const BUFFER: usize = 4 << 20;
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, flags, None)?;
+        let socket = udp_socket()?;
+        sockopt::set_socket_reuseaddr(&socket, !picks_source)?;
         set_option(socket.as_fd(), libc::IPPROTO_IP, libc::IP_PKTINFO, &c_int::from(true))?;
         // Before Linux 5.7 this needs privilege. Then other interfaces' datagrams arrive too, but not for a loopback address.
         let _ = set_option(socket.as_fd(), libc::SOL_SOCKET, libc::SO_BINDTODEVICE, b"lo\0");
         sockopt::set_socket_recv_buffer_size(&socket, BUFFER)?;
         rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))?;
         let port = SocketAddrV4::try_from(rustix::net::getsockname(&socket)?)?.port();
-        Ok(Self { socket, port })
+        Ok(Self { socket, port, picks_source })
     }
 
     pub fn port(&self) -> u16 {
@@ -63,10 +79,23 @@ impl EveryLoopback {
 
     /// A datagram that finds no room is lost.
     pub fn send(&self, bytes: &[u8], from: Ipv4Addr, to: SocketAddrV4) {
+        if !self.picks_source {
+            let _ = self.send_by_own_socket(bytes, from, to);
+            return;
+        }
         let piece =
             libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
         // SAFETY: the piece is readable.
         let _ = unsafe { self.transfer(libc::SYS_sendmsg, piece, from, to) };
+    }
+
+    fn send_by_own_socket(&self, bytes: &[u8], from: Ipv4Addr, to: SocketAddrV4) -> io::Result<()> {
+        let (socket, own) = (udp_socket()?, SocketAddrV4::new(from, self.port));
+        sockopt::set_socket_reuseaddr(&socket, true)?;
+        rustix::net::bind(&socket, &own)?;
+        // So that the answer comes to the lasting socket.
+        rustix::net::connect(&socket, &own)?;
+        Ok(rustix::net::sendto(&socket, bytes, SendFlags::empty(), &to).map(drop)?)
     }
 
     /// # Safety

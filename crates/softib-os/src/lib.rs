@@ -4,17 +4,20 @@
 
 mod allocation;
 pub mod cpu;
+pub mod credentials;
 pub mod eventfd;
 pub mod exit_status;
 mod fault_mask;
 pub mod fork;
 pub mod heap;
 pub mod hold;
+pub mod holder;
 pub mod interfaces;
 pub mod ip_options;
 pub mod liveness_mutex;
 pub mod membarrier;
 pub mod modules;
+pub mod pid_namespace;
 pub mod pin;
 pub mod proc_stat;
 pub mod process;
@@ -22,6 +25,7 @@ mod recovery;
 pub mod remote;
 pub mod sanitizer;
 pub mod shared;
+pub mod sigio;
 pub mod signal;
 pub mod stack;
 pub mod symbol;

@@ -1,8 +1,9 @@
 //! Reads `/proc/PID/stat`, for a process or for one thread.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::Pid;
 
 /// What a thread is doing. A process has the state of its main thread.
@@ -30,16 +31,21 @@ impl Stat {
         let (mut path, id) = ([0; 64], task.as_raw_pid());
         // `/proc/ID/stat` would add up the times of all threads.
         write!(&mut path[..], "/proc/{id}/task/{id}/stat")?;
-        Self::read(std::ffi::CStr::from_bytes_until_nul(&path).unwrap_or_default())
+        Self::read(CWD, std::ffi::CStr::from_bytes_until_nul(&path).unwrap_or_default())
     }
 
     pub fn of_this_process() -> io::Result<Self> {
-        Self::read(c"/proc/self/stat")
+        Self::read(CWD, c"/proc/self/stat")
     }
 
-    fn read(path: &std::ffi::CStr) -> io::Result<Self> {
+    /// `directory` is a process's own, in `/proc`.
+    pub fn in_directory(directory: BorrowedFd<'_>) -> io::Result<Self> {
+        Self::read(directory, c"stat")
+    }
+
+    fn read(at: BorrowedFd<'_>, path: &std::ffi::CStr) -> io::Result<Self> {
         let mut line = [0; 512];
-        let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let file = rustix::fs::openat(at, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         let length = rustix::io::read(file, &mut line)?;
         Self::parse(&line[..length]).ok_or(io::ErrorKind::InvalidData.into())
     }

@@ -43,10 +43,10 @@ pub struct Thread {
     pub system_call: Option<&'static str>,
 }
 
-/// The program's own threads. `None` unless the process has an adapter: its ID may be another namespace's.
-pub fn of(pid: u32) -> Option<Vec<Thread>> {
+/// The program's own threads. `None` unless the process has an adapter: another may have its ID by now.
+pub fn of(process: Pid) -> Option<Vec<Thread>> {
     let (mut threads, mut has_adapter) = (Vec::new(), false);
-    for entry in fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten() {
+    for entry in fs::read_dir(format!("/proc/{}/task", process.as_raw_pid())).ok()?.flatten() {
         let read = |name| fs::read_to_string(entry.path().join(name)).unwrap_or_default();
         if matches!(read("comm").trim_end(), "softib" | "softib-last") {
             has_adapter = true;
@@ -59,7 +59,6 @@ pub fn of(pid: u32) -> Option<Vec<Thread>> {
     has_adapter.then_some(threads)
 }
 
-pub fn is_stopped(pid: u32) -> bool {
-    let stat = Pid::from_raw(pid.cast_signed().max(0)).and_then(|pid| Stat::of(pid).ok());
-    stat.is_some_and(|stat| stat.state == State::Stopped)
+pub fn is_stopped(process: Pid) -> bool {
+    Stat::of(process).is_ok_and(|stat| stat.state == State::Stopped)
 }

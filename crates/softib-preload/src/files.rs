@@ -18,6 +18,7 @@ use softib_fabric::fabric::{FileKind, Reply, Request};
 use softib_ipc::file_pipe::is_readable;
 use softib_ipc::sysfs::DeviceFile;
 use softib_ipc::yielding::yield_until;
+use softib_os::sigio;
 use softib_os::thread_sanitizer::ThreadSanitizer;
 
 use crate::runtime::errno::errno;
@@ -70,6 +71,10 @@ impl softib_devfile::Process for Attachment {
         self.0.adapter.notice_seq()
     }
 
+    fn mask_events(&self, file: FileId) {
+        self.0.adapter.mask_events(file);
+    }
+
     fn check_verb(&self, verb: Verb) -> Result<(), Errno> {
         self.0.check_verb(verb)
     }
@@ -82,17 +87,12 @@ impl softib_devfile::Process for Attachment {
         find(fd).map(|file| file.id)
     }
 
-    /// The owner that `fcntl` keeps for `SIGIO` stays with the open file through `dup` and `fork`.
     fn claim(&self, pipe: BorrowedFd<'_>) -> Result<(), Errno> {
-        // SAFETY: it takes no pointer.
-        let result = unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETOWN, std::process::id()) };
-        if result == 0 { Ok(()) } else { Err(errno()) }
+        Ok(sigio::claim(pipe)?)
     }
 
     fn has_claimed(&self, pipe: BorrowedFd<'_>) -> bool {
-        // SAFETY: it takes no pointer.
-        let owner = unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_GETOWN) };
-        owner.cast_unsigned() == std::process::id()
+        sigio::is_claimed(pipe)
     }
 
     fn interface_name(&self, index: u32) -> Option<String> {
@@ -248,13 +248,12 @@ mod tests {
 
     #[test]
     fn a_wait_outlasts_the_closing_of_its_descriptor_until_a_signal_comes() {
-        const RDMA_CM_MODE: u32 = 0o1601;
         extern "C" fn ignore(_: c_int) {}
         // SAFETY: the handler does nothing.
         unsafe { libc::signal(libc::SIGUSR2, ignore as *const () as libc::sighandler_t) };
         let waiter = std::thread::spawn(|| {
             let (reader, _writer) = rustix::pipe::pipe().unwrap();
-            rustix::fs::fchmod(&reader, RDMA_CM_MODE.into()).unwrap();
+            sigio::set_signal(std::os::fd::AsFd::as_fd(&reader), libc::SIGCHLD).unwrap();
             // SAFETY: a closed descriptor only makes calls fail.
             let file = File::of(unsafe { BorrowedFd::borrow_raw(reader.as_raw_fd()) }).unwrap();
             let mut reader = Some(reader);

@@ -7,6 +7,7 @@
 //! - `verbs` implements the verbs, and `files` the calls on the device files under the stock
 //!   librdmacm and libibumad.
 //! - `exports` lists every verb, and `hooks` stands in front of libc.
+//! - `self_test` calls all that from outside, for `softib doctor`.
 //!
 //! It rides in every process of a run. Until that process opens a device, it starts no thread, keeps
 //! no file open and prints nothing.
@@ -18,6 +19,7 @@ mod exports;
 mod files;
 mod hooks;
 mod runtime;
+mod self_test;
 mod verbs;
 
 use hooks::loader::{namespace, rebind};
@@ -25,7 +27,8 @@ use runtime::{guard, main_thread, process, settings};
 use softib_os::thread_sanitizer::ThreadSanitizer;
 
 extern "C" fn on_load() {
-    hooks::prepare();
+    // SAFETY: this is a constructor.
+    unsafe { hooks::prepare() };
     settings::get();
     ThreadSanitizer::detect();
     if namespace::is_base() {

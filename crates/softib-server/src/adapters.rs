@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use softib_core::device::{NodeId, PortId};
@@ -25,6 +25,7 @@ use softib_wire::{Mtu, Qpn};
 
 use crate::poller::{Poller, Token};
 use crate::relay::Relay;
+use crate::store::{Store, Stored};
 
 #[derive(Debug)]
 pub(crate) struct Attached {
@@ -34,8 +35,8 @@ pub(crate) struct Attached {
     pub shards: Vec<ClientId>,
     pub node: NodeId,
     notice_socket: Channel,
-    doorbell: Doorbell,
-    doorbell_descriptors: [OwnedFd; 2],
+    pub doorbell: Doorbell,
+    doorbell_page: Stored,
     pub relay: Relay,
     /// The adapters that it has a ring to or from, and that must hear of its death.
     peers: Vec<ClientId>,
@@ -93,7 +94,11 @@ impl Attached {
     }
 
     pub fn open_doorbell(&self) -> io::Result<PeerDoorbell> {
-        PeerDoorbell::open(exactly(duplicates(&self.doorbell_descriptors)?)?)
+        self.doorbell.open_as_peer(self.doorbell_page.open_memory()?)
+    }
+
+    fn doorbell_descriptors(&self) -> io::Result<Vec<OwnedFd>> {
+        Ok(vec![self.doorbell_page.open_memory()?, self.doorbell.as_fd().try_clone_to_owned()?])
     }
 
     /// Also notes that the adapter counts this traffic in its counters' entry `path`.
@@ -223,10 +228,10 @@ impl Adapters {
         label: String,
         descriptors: Vec<OwnedFd>,
         fabric: &mut Fabric,
+        store: &mut Store,
     ) -> io::Result<ClientId> {
         let [page, event, counters, notice_socket] = exactly(descriptors)?;
-        let doorbell_descriptors = [page, event];
-        let doorbell = Doorbell::open(exactly(duplicates(&doorbell_descriptors)?)?)?;
+        let doorbell = Doorbell::open([page.try_clone()?, event])?;
         let counters = PortCounters::open(counters)?;
         let client = fabric.attach(node, label);
         let attached = Attached {
@@ -236,7 +241,7 @@ impl Adapters {
             node,
             notice_socket: Channel::new(notice_socket),
             doorbell,
-            doorbell_descriptors,
+            doorbell_page: store.keep(page),
             relay: Relay::default(),
             peers: Vec::new(),
             counters,
@@ -288,7 +293,7 @@ impl Adapters {
             adapter.relay.receiver = Some(receiver);
             return duplicates(&self.doorbell_descriptors);
         };
-        let mut descriptors = duplicates(&adapter.doorbell_descriptors)?;
+        let mut descriptors = adapter.doorbell_descriptors()?;
         descriptors.insert(0, ring);
         adapter.add_peer(other);
         let other = self.attached.get_mut(&other).ok_or(Errno::ENODEV)?;
@@ -296,7 +301,7 @@ impl Adapters {
         if other.has_declined || other.notice_socket.backlog() != 0 {
             return Err(Errno::ENOBUFS.into());
         }
-        let doorbell = duplicates(&other.doorbell_descriptors)?;
+        let doorbell = other.doorbell_descriptors()?;
         other.add_peer(client);
         other.post(poller, &Notice::Ring(Peer::Adapter(client)), descriptors);
         Ok(doorbell)

@@ -11,11 +11,12 @@ use softib_ipc::channel::{Message, Wait};
 use softib_ipc::control_ring::ControlRing;
 use softib_ipc::directory::Mark;
 use softib_ipc::protocol::{self, Answer, Call, GREETING, Peer, exactly, invalid};
+use softib_os::pid_namespace;
 
 use crate::gateway::Gateway;
 use crate::poller::Token;
 use crate::sessions::Role;
-use crate::{Observer, Server, admission, nodes};
+use crate::{Observer, Server, nodes};
 
 type Outcome = io::Result<(Answer, Vec<OwnedFd>)>;
 
@@ -26,6 +27,15 @@ fn plain(answer: Answer) -> Outcome {
 impl<O: Observer> Server<O> {
     /// Reads once, handles the calls that are complete, and says whether there may be more.
     pub(crate) fn read_session(&mut self, id: u32) -> bool {
+        match self.sessions.identify(id, &self.poller) {
+            Ok(true) => {}
+            Ok(false) => return false,
+            Err(error) => {
+                self.report_trouble("admit a program", &error);
+                self.end_session(id);
+                return false;
+            }
+        }
         let more = self.sessions.get_mut(id).and_then(|session| session.channel.read(Wait::No));
         // The control ring may hold the last words of a caller whose socket has closed.
         self.serve_session(id).and(more).unwrap_or_else(|_| {
@@ -163,8 +173,10 @@ impl<O: Observer> Server<O> {
         // What it sent before it called, such as the acknowledgement before a disconnect, goes first.
         self.read_taps();
         self.relay_from(client);
-        if let Call::Request(Request::RdmaCm(file, rdma_cm::Request::Destroy(_))) = call {
-            self.files.unmask_events(file);
+        if let Call::Request(Request::RdmaCm(file, rdma_cm::Request::Destroy(_))) = call
+            && let Some(adapter) = self.adapters.get(client)
+        {
+            adapter.doorbell.unmask_events(file);
         }
         let outcome = self.handle_call(id, client, call, descriptors);
         self.dispatch_outputs();
@@ -202,9 +214,11 @@ impl<O: Observer> Server<O> {
             Call::Request(request) | Call::Tell(request) => {
                 plain(Answer::Reply(self.request(client, request)?))
             }
-            Call::Open(kind, user) => self.open_file(client, kind, user),
+            Call::Open(kind) => self.open_file(client, kind),
             Call::Flush => plain(Answer::Reply(Reply::Done)),
-            Call::OpenUsage => Ok((Answer::Usage, self.usage.open(client, self.fabric.subnet())?)),
+            Call::OpenUsage => {
+                Ok((Answer::Usage, self.usage.open(client, self.fabric.subnet(), &mut self.store)?))
+            }
             Call::ReclaimUsage => {
                 self.end_dead_sessions_beside(client);
                 plain(Answer::Reply(Reply::Done))
@@ -296,7 +310,7 @@ impl<O: Observer> Server<O> {
                 plain(Answer::Text(self.read_sysfs(node.as_deref(), &path)?))
             }
             Call::Inventory { node, has_queue_pairs } if client == ClientId::OPERATOR => {
-                plain(Answer::Inventory(self.inventory(node.as_deref(), has_queue_pairs)?))
+                plain(Answer::Inventory(self.inventory(id, node.as_deref(), has_queue_pairs)?))
             }
             Call::Watch { routine_events } if client == ClientId::OPERATOR => {
                 self.sessions.get_mut(id)?.role = Role::Watcher { routine_events };
@@ -339,14 +353,22 @@ impl<O: Observer> Server<O> {
         id: u32,
         node: Option<&str>,
         (label, fingerprint, beside): (String, u64, Option<Peer>),
-        descriptors: Vec<OwnedFd>,
+        mut descriptors: Vec<OwnedFd>,
     ) -> Outcome {
+        let kill_handle = descriptors.pop().ok_or(Errno::EMFILE)?;
         let node = nodes::find(self.fabric.subnet(), node)?;
         let (control_ring, control_ring_files) = ControlRing::create()?;
         if beside.is_none() {
-            self.observer.attached(self.sessions.get_mut(id)?.pid, &label);
+            self.observer.attached(self.sessions.get_mut(id)?.in_proc, &label);
         }
-        let client = self.adapters.attach(id, node, label, descriptors, &mut self.fabric)?;
+        let client = self.adapters.attach(
+            id,
+            node,
+            label,
+            descriptors,
+            &mut self.fabric,
+            &mut self.store,
+        )?;
         if let Some(Peer::Adapter(first)) = beside
             && let Some(adapter) = self.adapters.get_mut(first)
         {
@@ -362,14 +384,14 @@ impl<O: Observer> Server<O> {
         let session = self.sessions.get_mut(id)?;
         session.role = Role::Adapter(client);
         session.channel.add_control_ring(control_ring);
-        session.watch_process(id, &self.poller)?;
+        session.watch_process(id, kill_handle, &self.poller, &mut self.store)?;
         let routine_events = self.wants_routine_events();
         let answer = Answer::Attached {
             client,
             node: self.fabric.subnet().node(node),
             clock: self.clock,
             routine_events,
-            process: rustix::process::getpid().as_raw_pid(),
+            process: (pid_namespace::current(), std::process::id()),
         };
         Ok((answer, control_ring_files.into()))
     }
@@ -378,14 +400,13 @@ impl<O: Observer> Server<O> {
         self.sessions.is_watched_for_routine_events() || self.observer.wants_routine_events()
     }
 
-    fn open_file(&mut self, client: ClientId, kind: FileKind, user: u32) -> Outcome {
-        let (file, descriptor) = self.files.open(&self.poller)?;
+    fn open_file(&mut self, client: ClientId, kind: FileKind) -> Outcome {
+        let (file, descriptor) = self.files.open(&self.poller, &mut self.store)?;
         if let Err(errno) = self.request(client, Request::Open { file, kind }) {
-            self.files.remove(file, &self.poller);
+            self.files.remove(file);
             return Err(errno.into());
         }
         self.fabric.set_pipe_capacity(file, self.files.event_capacity(file));
-        admission::hand_over(&descriptor, user);
         Ok((Answer::Opened(file), vec![descriptor]))
     }
 }

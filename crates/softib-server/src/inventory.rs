@@ -4,6 +4,7 @@ use std::io;
 
 use softib_core::device::Device;
 use softib_ipc::inventory::{DeviceUse, Inventory};
+use softib_os::pid_namespace;
 use softib_transport::Counted;
 
 use crate::{Observer, Server, nodes};
@@ -30,6 +31,7 @@ impl<O: Observer> Server<O> {
 
     pub(crate) fn inventory(
         &mut self,
+        asker: u32,
         node: Option<&str>,
         has_queue_pairs: bool,
     ) -> io::Result<Inventory> {
@@ -46,9 +48,11 @@ impl<O: Observer> Server<O> {
             }
         }
         self.adapters.count_direct_traffic(&mut self.fabric);
+        let asker = self.sessions.get(asker).and_then(|session| session.in_proc);
+        let shows_ids = has_queue_pairs && asker.is_some_and(pid_namespace::is_shared_with);
         let process = |client| {
             let session = self.sessions.get(self.adapters.get(client?)?.session)?;
-            Some(session.pid.as_raw_pid().cast_unsigned())
+            Some(session.in_proc.filter(|_| shows_ids)?.as_raw_pid().cast_unsigned())
         };
         let use_of = |(number, device): (usize, &Device)| {
             let count = |&(name, kind): &(&str, Counted)| {

@@ -22,6 +22,7 @@ mod sessions;
 mod stand_in;
 mod stand_in_memory;
 mod stopped;
+mod store;
 mod sysfs;
 mod takeovers;
 mod taps;
@@ -51,6 +52,7 @@ use self::nodes::NodeTrees;
 pub use self::observer::Observer;
 use self::poller::{Poller, Token};
 use self::sessions::Sessions;
+use self::store::Store;
 use self::takeovers::Takeovers;
 use self::taps::Taps;
 
@@ -83,6 +85,7 @@ pub struct Server<O> {
     takeovers: Takeovers,
     taps: Taps,
     files: Files,
+    store: Store,
     /// Made when a named node first uses TCP or UDP.
     gateway: Option<Gateway>,
     listen_grace: ListenGrace,
@@ -120,6 +123,7 @@ impl<O: Observer> Server<O> {
             takeovers: Takeovers::default(),
             taps: Taps::default(),
             files: Files::default(),
+            store: Store::default(),
             gateway: None,
             listen_grace: ListenGrace::default(),
             network: None,
@@ -255,7 +259,7 @@ impl<O: Observer> Server<O> {
                 for client in self.adapters.clients() {
                     self.relay_from(client);
                 }
-                self.files.remove(file, &self.poller);
+                self.files.remove(file);
                 self.fabric.close_file(self.clock.now(), file);
             }
             Token::Process(session) => self.end_dead_session(session),
@@ -279,7 +283,7 @@ impl<O: Observer> Server<O> {
                 }
             }
             Token::Listener => {
-                if let Err(error) = self.sessions.accept(&self.poller) {
+                if let Err(error) = self.sessions.accept(&self.poller, &mut self.store) {
                     self.report_trouble("admit a program", &error);
                 }
             }

@@ -14,6 +14,8 @@ use softib_os::proc_stat::{Stat, State, threads_of};
 use crate::sessions::Sessions;
 
 const CHECK_EVERY: Duration = Duration::from_millis(1);
+/// A server whose CPU time we cannot read is taken to run for one in this many moments.
+const ASSUMED_CROWDING: u32 = 20;
 
 /// The files whose servers a request waits for.
 #[derive(Debug, Default)]
@@ -26,6 +28,7 @@ struct Grace {
     allowance: Duration,
     /// The server's CPU time at the first check.
     started_at: Option<Duration>,
+    since: Instant,
     next_check: Instant,
 }
 
@@ -35,6 +38,7 @@ impl ListenGrace {
             session,
             allowance,
             started_at: None,
+            since: Instant::now(),
             next_check: Instant::now(),
         });
     }
@@ -58,9 +62,10 @@ impl Grace {
         }
         self.next_check = now + CHECK_EVERY;
         let Some(session) = sessions.get(self.session) else { return true };
-        let Some(Activity { is_runnable, cpu_time }) = Activity::of(session.pid) else {
-            return true;
-        };
+        let assumed =
+            Activity { is_runnable: true, cpu_time: (now - self.since) / ASSUMED_CROWDING };
+        let Activity { is_runnable, cpu_time } =
+            session.in_proc.and_then(Activity::of).unwrap_or(assumed);
         let used = cpu_time.saturating_sub(*self.started_at.get_or_insert(cpu_time));
         // One that sleeps until we answer is held up too.
         let is_held_up = session.channel.has_incoming() || is_runnable && used < self.allowance;

@@ -26,7 +26,7 @@ pub trait Observer {
     fn excerpt(&mut self, _time: Instant, _excerpt: &Excerpt, _corrupt: bool) {}
 
     /// A process has begun to use the fabric.
-    fn attached(&mut self, _pid: Pid, _label: &str) {}
+    fn attached(&mut self, _pid: Option<Pid>, _label: &str) {}
 
     /// The fabric is about to sleep or to return, so what was buffered should be written.
     fn flush(&mut self) {}

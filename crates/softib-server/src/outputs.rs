@@ -11,6 +11,7 @@ use softib_ipc::protocol::Notice;
 use crate::adapters::Attached;
 use crate::network::Network;
 use crate::relay::BATCHES_PER_RING;
+use crate::sessions::Session;
 use crate::{Observer, Server};
 
 impl<O: Observer> Server<O> {
@@ -75,8 +76,15 @@ impl<O: Observer> Server<O> {
                 None => self.fabric.stop_awaiting(self.clock.now(), file),
             },
             Output::Record { file, reader, record } => {
-                let notice_seq = self.adapters.get(reader).map_or(u64::MAX, Attached::notice_seq);
-                self.files.write(file, &record, notice_seq);
+                let reader = self.adapters.get(reader);
+                // What is left out while events are masked is written again once the ID is destroyed.
+                if reader.is_some_and(|reader| reader.doorbell.are_events_masked(file)) {
+                    return;
+                }
+                let notice_seq = reader.map_or(u64::MAX, Attached::notice_seq);
+                if let Err(error) = self.files.write(file, &record, notice_seq) {
+                    self.report_trouble("tell a program of an event", &error);
+                }
             }
             Output::ClearPipe(file) => {
                 if let Err(error) = self.files.clear(file) {
@@ -99,8 +107,8 @@ impl<O: Observer> Server<O> {
                 let Some(id) = self.adapters.get(client).map(|adapter| adapter.session) else {
                     return;
                 };
-                if let Some(session) = self.sessions.get(id) {
-                    session.kill();
+                if let Some(Err(error)) = self.sessions.get(id).map(Session::kill) {
+                    self.report_trouble("end a program", &error);
                 }
                 self.end_session(id);
             }

@@ -49,6 +49,12 @@ impl Token {
         EventData::new_u64(number << 8 | kind)
     }
 
+    /// `None` if it only says that a file's pipe has room.
+    fn of(&epoll::Event { flags, data, .. }: &epoll::Event) -> Option<Self> {
+        let token = Self::decode(data);
+        (!matches!(token, Self::File(_)) || flags.contains(EventFlags::ERR)).then_some(token)
+    }
+
     fn decode(data: EventData) -> Self {
         let number = data.u64() >> 8;
         match data.u64() as u8 {
@@ -86,6 +92,13 @@ impl Poller {
     /// Reports `token` while the descriptor is readable or hung up.
     pub fn watch(&self, descriptor: impl AsFd, token: Token) -> io::Result<()> {
         Ok(epoll::add(&self.epoll, descriptor, token.encode(), EventFlags::IN)?)
+    }
+
+    /// Reports `token` once, when a pidfd's process has died or a pipe has lost its last reader.
+    pub fn watch_for_end(&self, descriptor: impl AsFd, token: Token) -> io::Result<()> {
+        // gVisor tells of a pipe's end only those who ask about room in it.
+        let flags = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
+        Ok(epoll::add(&self.epoll, descriptor, token.encode(), flags)?)
     }
 
     /// Reports `token` each time that a full socket has room again.
@@ -127,7 +140,7 @@ impl Poller {
         let mut events = [MaybeUninit::uninit(); 256];
         let mut tokens: Vec<_> =
             match epoll::wait(&self.epoll, &mut events, at_once.then_some(&Timespec::default())) {
-                Ok((events, _)) => events.iter().map(|event| Token::decode(event.data)).collect(),
+                Ok((events, _)) => events.iter().filter_map(Token::of).collect(),
                 Err(Errno::INTR) => Vec::new(),
                 Err(error) => return Err(error.into()),
             };

@@ -13,7 +13,8 @@ use crate::{Observer, Server};
 impl<O: Observer> Server<O> {
     fn judge(&mut self, sender: Peer, client: ClientId) -> Option<Verdict> {
         let adapter = self.adapters.get(client)?;
-        let process = self.sessions.get(adapter.session)?.pid;
+        // Of a process that we cannot see, we cannot tell that it is stopped.
+        let process = self.sessions.get(adapter.session)?.in_proc?;
         Some(self.takeovers.judge((client, process), sender, adapter, &self.fabric))
     }
 

@@ -11,6 +11,8 @@ use softib_core::id::ClientId;
 use softib_ipc::usage::Counts;
 use softib_subnet::subnet::Subnet;
 
+use crate::store::{Store, Stored};
+
 #[derive(Debug, Default)]
 pub(crate) struct Nodes {
     node_of: BTreeMap<ClientId, NodeId>,
@@ -22,7 +24,7 @@ pub(crate) struct Nodes {
 struct NodeUsage {
     devices: usize,
     totals: Counts,
-    file: OwnedFd,
+    file: Stored,
     shares: BTreeMap<ClientId, Counts>,
 }
 
@@ -32,13 +34,18 @@ impl Nodes {
     }
 
     /// The files with the totals of the client's node, and with the client's own share.
-    pub fn open(&mut self, client: ClientId, subnet: &Subnet) -> io::Result<Vec<OwnedFd>> {
+    pub fn open(
+        &mut self,
+        client: ClientId,
+        subnet: &Subnet,
+        store: &mut Store,
+    ) -> io::Result<Vec<OwnedFd>> {
         let &node = self.node_of.get(&client).ok_or(Errno::ENODEV)?;
         let usage = match self.nodes.entry(node) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let (totals, file) = Counts::create()?;
-                let devices = subnet.node(node).devices.len();
+                let (devices, file) = (subnet.node(node).devices.len(), store.keep(file));
                 entry.insert(NodeUsage { devices, totals, file, shares: BTreeMap::new() })
             }
         };
@@ -47,7 +54,7 @@ impl Nodes {
         };
         let (share, share_file) = Counts::create()?;
         entry.insert(share);
-        Ok(vec![usage.file.try_clone()?, share_file])
+        Ok(vec![usage.file.open_memory()?, share_file])
     }
 
     pub fn remove_client(&mut self, client: ClientId) {

@@ -103,6 +103,7 @@ impl Program {
                 descriptors.extend([
                     softib_ipc::port_counters::PortCounters::create().unwrap().1,
                     theirs.into(),
+                    std::io::pipe().unwrap().0.into(),
                 ]);
             }
             Call::Connect(peer) => {
@@ -308,13 +309,13 @@ fn calls(choice: u8) -> Vec<Vec<Call>> {
         vec![ask(Request::MadIfc { port: a.id, mad, modifiers: Default::default() })],
         vec![Call::Tell(Request::QueuePair(qpn, Some(summary))), ask(Request::Status)],
         vec![
-            Call::Open(FileKind::RdmaCm, 0),
+            Call::Open(FileKind::RdmaCm),
             ask(Request::RdmaCm(file, create)),
             ask(Request::RdmaCm(file, listen)),
         ],
-        vec![Call::Open(FileKind::Cm, 0), ask(Request::Cm(file, ib_cm::Request::Create(device)))],
+        vec![Call::Open(FileKind::Cm), ask(Request::Cm(file, ib_cm::Request::Create(device)))],
         vec![
-            Call::Open(FileKind::Umad(a.id), 0),
+            Call::Open(FileKind::Umad(a.id)),
             ask(Request::Umad(file, register)),
             ask(Request::Umad(file, umad::Request::Send(message))),
         ],

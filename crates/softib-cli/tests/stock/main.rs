@@ -21,6 +21,7 @@ mod failures;
 mod faults;
 mod footprint;
 mod habits;
+mod hosts;
 mod hotplug;
 mod identity;
 mod kept;

@@ -2,7 +2,7 @@
 
 use crate::harness::{Shell, read};
 
-const TWO_RAILS: &str = r#"
+pub const TWO_RAILS: &str = r#"
 version = 1
 link_layer = "roce"
 [[node]]
@@ -43,6 +43,7 @@ fn each_node_has_its_own_ports_at_each_of_its_addresses() {
 #[test]
 fn tcp_keeps_names_bytes_and_endings() {
     scene(TWO_RAILS, "streams");
+    scene(TWO_RAILS, "second_attempt");
 }
 
 #[test]

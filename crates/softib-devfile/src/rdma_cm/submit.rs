@@ -122,8 +122,9 @@ fn change_id(
         reply
     } else {
         if destroys {
+            process.mask_events(file.id);
             // If it fails we only lose this precaution.
-            let _ = file.mask_events();
+            let _ = softib_ipc::file_pipe::discard(file.pipe);
         }
         ask(process, source, request)?
     };

@@ -194,6 +194,7 @@ impl Fabric {
             node: self.outbox.node_name(caller.node),
             liveness,
             pid: activity.pid,
+            pid_namespace: activity.pid_namespace,
             waits: activity.waits.iter().map(wait).collect(),
             outstanding: activity.backlog.iter().map(outstanding).collect(),
             omitted: activity.omitted,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::extent::{ChangeId, Extent, Pages, Place, Protection};
+use super::populate::populate;
 use super::table::{FIRST, Table, region_key};
 use super::{aside, guarded, mappings};
 
@@ -224,7 +225,7 @@ pub(super) fn retain(table: &Table, range: &Range<usize>) {
     let mut rest = range.clone();
     while let Some(extent) = table.next_in(&rest, FIRST) {
         let pages = extent.split(&rest)[1].addresses();
-        mappings::populate(&pages, true);
+        populate(&pages, true);
         rest.start = pages.end;
     }
 }

@@ -51,6 +51,10 @@ pub(super) fn install(libc_sigaction: Sigaction) {
     }
 }
 
+pub(super) fn is_installed() -> bool {
+    SIGACTION.get().is_some()
+}
+
 /// Gets and sets the program's action.
 fn exchange(signal: c_int, new: Option<sigaction>) -> Option<sigaction> {
     let (libc_sigaction, stored) = (SIGACTION.get()?, program_action(signal));

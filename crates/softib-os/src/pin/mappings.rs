@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{Dev, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::mm::{Advice, MsyncFlags, madvise, msync};
+use rustix::mm::{MsyncFlags, msync};
 use rustix::param::page_size;
 
 /// The pages that hold these bytes.
@@ -16,19 +16,8 @@ pub(super) fn pages_of(bytes: &Range<usize>) -> Option<Range<usize>> {
     Some(bytes.start & !(page_size() - 1)..bytes.end.checked_next_multiple_of(page_size())?)
 }
 
-/// Whether all of `pages` allows the access. They are faulted in, as pinning them would do.
-pub(super) fn populate(pages: &Range<usize>, write: bool) -> bool {
-    let advice = if write { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
-    // SAFETY: populating changes neither the contents nor the protection of any page.
-    match unsafe { madvise(pages.start as *mut _, pages.len(), advice) } {
-        Ok(()) => true,
-        Err(Errno::NOMEM | Errno::FAULT | Errno::HWPOISON) => false,
-        // EINVAL means either a wrong protection or a kernel older than 5.14.
-        Err(_) => is_listed(pages.clone(), write),
-    }
-}
-
-fn is_listed(mut range: Range<usize>, write: bool) -> bool {
+/// Whether all of `range` allows the access.
+pub(super) fn is_listed(mut range: Range<usize>, write: bool) -> bool {
     for mapping in list().into_iter().flatten() {
         let allows = if write { mapping.is_writable } else { mapping.is_readable };
         if allows && mapping.addresses.contains(&range.start) {
@@ -44,6 +33,10 @@ fn is_listed(mut range: Range<usize>, write: bool) -> bool {
 pub(super) fn program_break() -> usize {
     // SAFETY: no break is that low, so the call only reports the present one.
     unsafe { libc::syscall(libc::SYS_brk, 0usize) as usize }
+}
+
+pub(super) fn are_mapped(pages: &Range<usize>) -> bool {
+    probe(pages) != Err(Errno::NOMEM)
 }
 
 /// Whether `mlock` holds any of the pages.
@@ -232,17 +225,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_ways_of_asking_know_constants_from_variables_and_holes() {
+    fn constants_are_known_from_variables_and_holes() {
         static CONSTANT: [u8; 4] = [1; 4];
         let variable = vec![1u8; 4];
         let pages = |start: usize| pages_of(&(start..start + 4)).unwrap();
         let [constant, variable] = [&CONSTANT[..], &variable].map(|it| pages(it.as_ptr().addr()));
-        for ask in [populate, |range: &Range<usize>, write| is_listed(range.clone(), write)] {
-            assert!(ask(&variable, true));
-            assert!(ask(&constant, false));
-            assert!(!ask(&constant, true));
-            assert!(!ask(&pages(8), false));
-        }
         assert!(are_anonymous(&variable) && !are_anonymous(&constant));
         assert!(gap_among(&variable).is_none());
         assert!(gap_among(&pages(8)).is_some_and(|gap| gap.start == 0 && gap.len() > page_size()));

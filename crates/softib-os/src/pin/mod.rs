@@ -17,6 +17,7 @@ mod freed;
 mod gate;
 mod guarded;
 mod mappings;
+mod populate;
 mod redirect;
 mod region;
 mod registry;

@@ -13,6 +13,7 @@ use super::access::{self, Operation};
 use super::extent::{CHECKED, Extent, RegionState};
 use super::freed::{Freed, StaleAccess};
 use super::gate::{self, Gate};
+use super::populate::populate;
 use super::registry::Registry;
 use super::{aside, mappings, redirect};
 use crate::allocation::Allocation;
@@ -130,7 +131,7 @@ impl Region {
     /// through [`intercept`](super::intercept).
     pub unsafe fn pinned(address: usize, length: usize, writable: bool) -> Result<Self, PinError> {
         let pages = pages_to_pin(address, length)?;
-        if !mappings::populate(&pages, writable) {
+        if !populate(&pages, writable) {
             return Err(if writable { PinError::NotWritable } else { PinError::Unmapped });
         }
         let registry = installed();
@@ -387,7 +388,7 @@ impl Region {
             }
             // Asking first keeps a wrong address from stopping a debugger. Only a race is left to fault.
             Backing::OnDemand => {
-                let is_there = |pages| mappings::populate(&pages, operation.writes());
+                let is_there = |pages| populate(&pages, operation.writes());
                 bytes.is_empty() || mappings::pages_of(&bytes).is_some_and(is_there) && attempt()
             }
             Backing::Allocated => false,

@@ -14,6 +14,7 @@ pub mod loader;
 mod mappings;
 mod names;
 mod netlink;
+mod netlink_socket;
 mod paths;
 mod ports;
 mod proc_net;
@@ -24,7 +25,10 @@ mod socket_address;
 mod sockets;
 
 /// Looks up every hidden function, so that no signal handler has to.
-pub fn prepare() {
+///
+/// # Safety
+/// The loader is running constructors on this thread.
+pub unsafe fn prepare() {
     let all = [
         descriptors::HIDDEN,
         interfaces::HIDDEN,
@@ -34,8 +38,11 @@ pub fn prepare() {
         signals::HIDDEN,
         sockets::HIDDEN,
     ];
-    for next in all.into_iter().flatten() {
-        next.find();
+    let missing = all.into_iter().chain(paths::HIDDEN).flatten().filter(|next| next.is_missing());
+    let missing: Vec<_> = missing.map(|next| next.name()).collect();
+    if !missing.is_empty() {
+        // SAFETY: the caller's promise.
+        unsafe { loader::withdraw::withdraw(&missing) };
     }
     paths::prepare();
 }

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::net::SocketAddr;
 use std::slice;
 
-use libc::{mmsghdr, msghdr, sockaddr_nl, socklen_t};
+use libc::{mmsghdr, msghdr, socklen_t};
 use softib_core::errno::Errno;
 use softib_ipc::protocol::SocketCall;
 
@@ -91,8 +91,7 @@ hooks! { |next, forward|
         if family != libc::AF_NETLINK {
             return forward();
         }
-        // SAFETY: it takes only integers.
-        netlink::socket(protocol, |protocol| unsafe { next(family, kind, protocol) })
+        netlink::socket(kind, protocol).unwrap_or_else(forward)
     }
     fn bind(fd: c_int, address: Address, size: socklen_t) -> c_int {
         // SAFETY: the caller's promise.
@@ -101,21 +100,15 @@ hooks! { |next, forward|
             // SAFETY: our address has that size.
             return with_real(given, real, forward, |real, size| unsafe { next(fd, real, size) });
         }
-        let result = forward();
-        if result == 0 || errno() != Errno::EPERM || netlink::protocol_of(fd).is_none() {
-            return result;
-        }
-        // Anyone may subscribe to route netlink's groups, but not to this family's. We send nothing to them.
-        // SAFETY: with this error, the kernel has read the address.
-        unsafe {
-            let mut alone = address.cast::<sockaddr_nl>().read_unaligned();
-            alone.nl_groups = 0;
-            next(fd, (&raw const alone).cast(), size_of::<sockaddr_nl>() as socklen_t)
-        }
+        // SAFETY: the caller's promise.
+        unsafe { netlink::bind(fd, (address, size), true) }.unwrap_or_else(forward)
     }
     fn connect(fd: c_int, address: Address, size: socklen_t) -> c_int {
         // SAFETY: the caller's promise.
-        let Some(given) = (unsafe { on_node(address, size) }) else { return forward() };
+        let Some(given) = (unsafe { on_node(address, size) }) else {
+            // SAFETY: the same.
+            return unsafe { netlink::bind(fd, (address, size), false) }.unwrap_or_else(forward);
+        };
         with_real(given, ports::prepare(fd, SocketCall::Connect, given), forward, |real, size| {
             // SAFETY: our address has that size.
             let attempt = || unsafe { next(fd, real, size) };
@@ -136,7 +129,10 @@ hooks! { |next, forward|
     }
     fn getsockname(fd: c_int, address: *mut c_void, size: *mut socklen_t) -> c_int {
         // SAFETY: the caller's promise.
-        unsafe { reporting(-1, (address, size), forward, |real| ports::own_name(fd, real)) }
+        unsafe {
+            netlink::name(fd, address, size)
+                .unwrap_or_else(|| reporting(-1, (address, size), forward, |real| ports::own_name(fd, real)))
+        }
     }
     fn send(fd: c_int, bytes: *const u8, length: usize, flags: c_int) -> isize {
         // SAFETY: the caller's promise.
@@ -161,7 +157,7 @@ hooks! { |next, forward|
                 });
             }
             let result = forward();
-            if !is_refused(result) || copy.msg_iovlen == 0 {
+            if !is_refused(result) || copy.msg_iovlen == 0 || netlink::protocol_of(fd).is_none() {
                 return result;
             }
             sent(fd, result, slice::from_raw_parts(copy.msg_iov, copy.msg_iovlen))
@@ -184,10 +180,10 @@ hooks! { |next, forward|
     }
     fn writev(fd: c_int, pieces: *const libc::iovec, count: c_int) -> isize {
         let result = forward();
-        if !is_refused(result) || count <= 0 {
+        if !is_refused(result) || count <= 0 || netlink::protocol_of(fd).is_none() {
             return result;
         }
-        // SAFETY: with this error, the kernel has read the list.
+        // SAFETY: the caller's promise.
         unsafe { sent(fd, result, slice::from_raw_parts(pieces, count as usize)) }
     }
     fn setsockopt(fd: c_int, level: c_int, option: c_int, value: *const u8, size: socklen_t) -> c_int {
@@ -198,20 +194,21 @@ hooks! { |next, forward|
                 return 0;
             }
         }
-        let is_membership = matches!(option, libc::NETLINK_ADD_MEMBERSHIP | libc::NETLINK_DROP_MEMBERSHIP);
-        let result = forward();
-        let is_denied = result != 0 && level == libc::SOL_NETLINK && is_membership;
-        if is_denied && netlink::protocol_of(fd).is_some() { 0 } else { result }
+        if netlink::ignores_option(fd, level, option) { 0 } else { forward() }
     }
     fn getsockopt(fd: c_int, level: c_int, option: c_int, value: *mut c_int, size: *mut socklen_t) -> c_int {
+        if level == libc::SOL_NETLINK && netlink::protocol_of(fd).is_some() {
+            return fail(Errno(libc::ENOPROTOOPT));
+        }
         let result = forward();
         // SAFETY: the kernel has just written the size, and that many bytes of the value.
         unsafe {
-            if (result, level, option) == (0, libc::SOL_SOCKET, libc::SO_PROTOCOL)
+            if (result, level) == (0, libc::SOL_SOCKET)
+                && matches!(option, libc::SO_PROTOCOL | libc::SO_DOMAIN)
                 && size.read_unaligned() == size_of::<c_int>() as socklen_t
                 && let Some(protocol) = netlink::protocol_of(fd)
             {
-                value.write_unaligned(protocol);
+                value.write_unaligned(if option == libc::SO_DOMAIN { libc::AF_NETLINK } else { protocol });
             }
         }
         result

@@ -10,6 +10,7 @@ pub mod process;
 pub mod process_local;
 pub mod settings;
 pub mod signals;
+mod substitutes;
 pub mod text;
 
 #[global_allocator]

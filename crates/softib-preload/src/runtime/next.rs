@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_core::errno::Errno;
 
 use super::errno::{errno, fail, set_errno};
+use super::substitutes;
 
 type Dlvsym = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
 
@@ -36,6 +37,14 @@ impl Next {
         if address.is_null() { self.find() } else { address }
     }
 
+    pub fn name(&self) -> &'static str {
+        self.name.trim_end_matches('\0')
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.address() == missing as *mut c_void
+    }
+
     #[cold]
     pub fn find(&self) -> *mut c_void {
         let saved = errno();
@@ -43,7 +52,7 @@ impl Next {
         if address.is_null() {
             // SAFETY: takes no arguments. It clears the error, which is not the program's.
             unsafe { libc::dlerror() };
-            address = missing as *mut c_void;
+            address = substitutes::find(self.name()).unwrap_or(missing as *mut c_void);
         }
         self.address.store(address, Relaxed);
         set_errno(saved);
@@ -69,7 +78,7 @@ impl Next {
     }
 }
 
-/// Stands in for a function that this libc lacks. All of those fail with -1.
+/// Stands in for a function that this libc lacks, should its hook be called before it is withdrawn.
 extern "C" fn missing() -> isize {
     fail(Errno::ENOSYS) as isize
 }

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::OFlags;
 use rustix::io::ReadWriteFlags;
 use softib_core::errno::Errno;
 use softib_fabric::activity::Wait;
@@ -79,6 +80,8 @@ pub struct EventQueue {
     semaphore: Arc<OwnedFd>,
     pending: Mutex<VecDeque<Pending>>,
     has_ended: AtomicBool,
+    /// Odd while the descriptor is non-blocking only because we made it so.
+    blocking_seq: AtomicU32,
 }
 
 impl EventQueue {
@@ -100,7 +103,8 @@ impl EventQueue {
         reason = "C shares it between threads, which its mutex allows"
     )]
     fn behind(semaphore: Arc<OwnedFd>) -> Arc<Self> {
-        Arc::new(Self { semaphore, pending: Mutex::default(), has_ended: false.into() })
+        let (has_ended, blocking_seq) = (false.into(), 0.into());
+        Arc::new(Self { semaphore, pending: Mutex::default(), has_ended, blocking_seq })
     }
 
     pub fn fd(&self) -> c_int {
@@ -149,10 +153,16 @@ impl EventQueue {
 
     fn wait(&self) -> std::result::Result<Pending, Errno> {
         loop {
-            let mut count = 0u64;
+            let (mut count, blocking_seq) = (0u64, self.blocking_seq.load(Ordering::SeqCst));
             // SAFETY: the buffer is valid for its length.
             if unsafe { read(self.fd(), (&raw mut count).cast(), size_of::<u64>()) } < 0 {
-                return Err(errno());
+                let may_be_ours = blocking_seq % 2 == 1
+                    || blocking_seq != self.blocking_seq.load(Ordering::SeqCst);
+                if errno() != Errno::EAGAIN || !may_be_ours {
+                    return Err(errno());
+                }
+                rustix::thread::sched_yield();
+                continue;
             }
             let has_ended = self.has_ended.load(Ordering::Relaxed);
             let take = || {
@@ -188,9 +198,25 @@ impl EventQueue {
         pending.retain(|event| !std::ptr::eq(event.unacknowledged, of));
         for _ in pending.len()..before {
             // If a reader was faster it finds the queue empty, and waits again.
-            let mut count = [0; 8];
-            let buffers = &mut [IoSliceMut::new(&mut count)];
-            let _ = rustix::io::preadv2(&self.semaphore, buffers, u64::MAX, ReadWriteFlags::NOWAIT);
+            self.decrement();
         }
+    }
+
+    /// Takes one from the semaphore, unless it is zero. The caller holds the lock.
+    fn decrement(&self) {
+        let (mut count, file) = ([0; 8], &self.semaphore);
+        let buffers = &mut [IoSliceMut::new(&mut count)];
+        let taken = rustix::io::preadv2(file, buffers, u64::MAX, ReadWriteFlags::NOWAIT);
+        if matches!(taken, Ok(_) | Err(rustix::io::Errno::AGAIN)) {
+            return;
+        }
+        // Before Linux 5.8, only the file's own flag keeps a read of an eventfd from waiting.
+        let Ok(flags) = rustix::fs::fcntl_getfl(file) else { return };
+        self.blocking_seq.fetch_add(1, Ordering::SeqCst);
+        if rustix::fs::fcntl_setfl(file, flags | OFlags::NONBLOCK).is_ok() {
+            let _ = rustix::io::read(file, &mut count);
+            let _ = rustix::fs::fcntl_setfl(file, flags);
+        }
+        self.blocking_seq.fetch_add(1, Ordering::SeqCst);
     }
 }

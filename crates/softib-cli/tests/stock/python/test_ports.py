@@ -130,7 +130,9 @@ def streams():
     server.close()
     assert error_of(client.recv, 1) == "ECONNRESET"
 
-    client = socket.socket()
+
+def second_attempt():
+    listener, client = on_b("::"), socket.socket()
     assert error_of(client.connect, ("b", PORT + 1)) == "ECONNREFUSED"
     client.connect(("b", PORT))
     assert error_of(client.connect, ("b", PORT)) in ("EISCONN", None)

@@ -20,6 +20,7 @@ const DT_GNU_HASH: i64 = 0x6fff_fef5;
 const DT_VERSYM: i64 = 0x6fff_fff0;
 const DT_VERDEF: i64 = 0x6fff_fffc;
 const STT_FUNC: u8 = 2;
+const STB_WEAK: u8 = 2;
 
 /// The relocations that store a function's address: in data, in the GOT, and for the PLT.
 #[cfg(target_arch = "x86_64")]
@@ -71,6 +72,7 @@ pub struct Import<'a> {
     pub name: &'a CStr,
     /// What the word holds. Until a lazy call is bound, that lies in the image itself.
     pub target: usize,
+    pub is_weak: bool,
     slot: usize,
 }
 
@@ -205,7 +207,8 @@ impl<'a> Image<'a> {
             let slot = self.base.wrapping_add(rela.offset);
             // SAFETY: the loader has written this word.
             let target = unsafe { (slot as *const usize).read_unaligned() };
-            (symbol.st_shndx == 0).then_some(Import { name, target, slot })
+            let is_weak = symbol.st_info >> 4 == STB_WEAK;
+            (symbol.st_shndx == 0).then_some(Import { name, target, is_weak, slot })
         };
         let tables = [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)];
         tables.into_iter().filter_map(relocations).flatten().filter_map(import).collect()
@@ -227,6 +230,13 @@ impl<'a> Image<'a> {
                 unsafe { (*symbols.add(definition.index).cast_mut()).st_value = value };
             }
         });
+    }
+
+    /// Makes later lookups pass these definitions by, as the loader does those with no value.
+    pub fn undefine(&self, definitions: Vec<Definition<'a>>) {
+        let changes: Vec<_> = definitions.into_iter().map(|it| (it, self.base)).collect();
+        // SAFETY: no lookup finds these addresses.
+        unsafe { self.redefine(&changes) };
     }
 
     /// Points one of this image's imports at `address`.

@@ -6,6 +6,7 @@
 mod image;
 pub mod namespace;
 pub mod rebind;
+pub mod withdraw;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 

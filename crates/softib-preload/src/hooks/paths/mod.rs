@@ -17,20 +17,18 @@ mod walk;
 
 use crate::runtime::next::Next;
 
+pub(super) static HIDDEN: [&[&Next]; 9] = [
+    attributes::HIDDEN,
+    changes::HIDDEN,
+    fts::HIDDEN,
+    ftw::HIDDEN,
+    listing::HIDDEN,
+    open::HIDDEN,
+    queries::HIDDEN,
+    search::HIDDEN,
+    status::HIDDEN,
+];
+
 pub(super) fn prepare() {
-    let all: [&[&Next]; 9] = [
-        attributes::HIDDEN,
-        changes::HIDDEN,
-        fts::HIDDEN,
-        ftw::HIDDEN,
-        listing::HIDDEN,
-        open::HIDDEN,
-        queries::HIDDEN,
-        search::HIDDEN,
-        status::HIDDEN,
-    ];
-    for next in all.into_iter().flatten() {
-        next.find();
-    }
     directories::note_working_directory();
 }

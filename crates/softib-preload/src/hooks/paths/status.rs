@@ -1,6 +1,7 @@
 //! Makes `stat` and its relatives show our files as sysfs and devtmpfs would.
 
 use std::ffi::{c_int, c_uint};
+use std::os::fd::BorrowedFd;
 
 use libc::AT_FDCWD;
 use softib_ipc::sysfs::DeviceFile;
@@ -87,10 +88,11 @@ unsafe fn of_descriptor<S: Status>(
     status: *mut S,
     stat: impl FnOnce(Path) -> c_int,
 ) -> c_int {
-    if result == 0 {
-        // SAFETY: the caller's promise.
+    if result == 0 && fd >= 0 {
+        // SAFETY: the caller's promise, and the call has found the descriptor open.
         unsafe {
-            if let Some(file) = softib_devfile::device_file((*status).mode()) {
+            let descriptor = BorrowedFd::borrow_raw(fd);
+            if let Some(file) = softib_devfile::device_file(descriptor, (*status).mode()) {
                 (*status).set_device(file);
             } else if attributes::may_be_one(fd) {
                 of_attribute(fd, status, stat);
