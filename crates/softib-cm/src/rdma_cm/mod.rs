@@ -17,6 +17,7 @@ mod managers;
 mod message;
 mod multicast;
 mod node;
+mod one_way;
 mod output;
 mod ports;
 mod prefetch;
