@@ -13,6 +13,9 @@ use super::Content;
 use super::format::{self, Failure, Format, Item, Stored, Timestamp};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// What else Wireshark unpacks, by the program that does it.
+const OTHER_COMPRESSION: [(&str, [u8; 4]); 2] =
+    [("zstd", [0x28, 0xb5, 0x2f, 0xfd]), ("lz4", [0x04, 0x22, 0x4d, 0x18])];
 const CHUNK_LEN: usize = 256 << 10;
 /// A longer record means a damaged length.
 const MAX_RECORD_LEN: usize = 16 << 20;
@@ -24,6 +27,8 @@ pub enum ReadError {
     Empty,
     #[error("it is not a pcap or pcapng capture: it starts with \"{}\"", .0.escape_ascii())]
     NotACapture(Vec<u8>),
+    #[error("it is compressed with {0}: pipe it in from `{0} -dc`")]
+    Compressed(&'static str),
     #[error("{cause} at byte {offset}, after frame {frames}")]
     Stopped { cause: String, offset: u64, frames: u64 },
 }
@@ -88,6 +93,9 @@ impl<'r> Reader<'r> {
         }
         if magic.is_empty() {
             return Err(ReadError::Empty);
+        }
+        if let Some((program, _)) = OTHER_COMPRESSION.iter().find(|(_, known)| magic == known) {
+            return Err(ReadError::Compressed(program));
         }
         if !format::is_known(&magic) {
             return Err(ReadError::NotACapture(magic));

@@ -145,6 +145,7 @@ fn a_broken_file_yields_its_start_and_says_where_it_stopped() {
         stop(&capture).1,
         "it is damaged (a record claims 2130706770 bytes) at byte 700, after frame 2"
     );
+    assert!(stop(b"\x28\xb5\x2f\xfd").1.ends_with("`zstd -dc`"));
     assert_eq!(stop(b"").1, "it is empty");
     assert_eq!(
         stop(b"\x1b[2J").1,
