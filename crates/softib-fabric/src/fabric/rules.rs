@@ -107,6 +107,7 @@ impl Fabric {
     fn crash(&mut self, node: NodeId) {
         self.outbox.push(Output::Crashed(node));
         for client in self.hosts.clients_on(node).map(|(client, _)| client).collect::<Vec<_>>() {
+            self.links.silence(client);
             self.forget_client(client);
             self.outbox.push(Output::Kill { client });
         }

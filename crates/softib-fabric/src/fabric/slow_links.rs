@@ -67,7 +67,7 @@ impl Fabric {
     fn drain_links(&mut self) {
         while let Some(output) = self.links.poll_output() {
             match output {
-                link::Output::Crossed { from, mut frame, congestion } => {
+                link::Output::Crossed { from, mut frame, congestion, .. } => {
                     if let Some(congestion) = congestion {
                         self.mark(from, &mut frame, congestion);
                     }

@@ -265,3 +265,16 @@ fn data_stays_behind_the_last_packet_of_a_spent_delay() {
     assert_eq!(recipients(&mut fabric), [b.client; 2]);
     assert_eq!(resolve(&fabric, &a, &b), Resolution::Direct { client: b.client, port: b.port });
 }
+
+#[test]
+fn a_crash_loses_what_its_node_has_queued_for_a_slow_link() {
+    let (mut fabric, [a, b, c]) = three_ends(Options::default());
+    give(&mut fabric, "throttle b to=1Mb/s");
+    give(&mut fabric, "crash a after=3");
+    for _ in 0..10 {
+        send(&mut fabric, &a, b.gid, b.qpn);
+        send(&mut fabric, &c, b.gid, b.qpn);
+    }
+    fabric.handle_timeout(NOW + Duration::from_secs(1));
+    assert_eq!(recipients(&mut fabric), [b.client; 3 + 10]);
+}

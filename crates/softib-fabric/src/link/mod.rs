@@ -12,7 +12,7 @@ mod settings;
 mod tests;
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use softib_core::device::PortId;
 use softib_core::id::ClientId;
@@ -43,6 +43,7 @@ const LEAST_BATCHED: usize = 32;
 pub enum Output {
     /// A packet has crossed its slow links.
     Crossed {
+        sender: Option<ClientId>,
         from: PortId,
         frame: Frame,
         congestion: Option<Congestion>,
@@ -84,6 +85,8 @@ pub struct Links {
     now: Instant,
     /// How far each port's waiting has been counted.
     waited_until: BTreeMap<PortId, Instant>,
+    /// The senders whose packets are lost when they have crossed.
+    silenced: BTreeSet<ClientId>,
     outputs: VecDeque<Output>,
 }
 
@@ -100,6 +103,7 @@ impl Links {
             held: 0,
             now: Instant::default(),
             waited_until: BTreeMap::new(),
+            silenced: BTreeSet::new(),
             outputs: VecDeque::new(),
         }
     }
@@ -169,9 +173,14 @@ impl Links {
         for packet in packets {
             let Packet { flow: FlowId { from, .. }, sender, frame, .. } = *packet;
             if let Some(frame) = self.admit(now, (sender, from), frame, subnet) {
-                self.outputs.push_back(Output::Crossed { from, frame, congestion: None });
+                self.outputs.push_back(Output::Crossed { sender, from, frame, congestion: None });
             }
         }
+    }
+
+    /// Loses what the client has queued, since that would still be in its node, which has lost its power.
+    pub fn silence(&mut self, client: ClientId) {
+        self.silenced.insert(client);
     }
 
     pub fn is_paused(&self, client: ClientId, flow: FlowId) -> bool {
@@ -194,7 +203,17 @@ impl Links {
 
     /// What has come of earlier calls.
     pub fn poll_output(&mut self) -> Option<Output> {
-        self.outputs.pop_front()
+        while let Some(output) = self.outputs.pop_front() {
+            match output {
+                Output::Crossed { sender: Some(client), .. } if self.silenced.contains(&client) => {
+                }
+                output => return Some(output),
+            }
+        }
+        if self.held == 0 {
+            self.silenced.clear();
+        }
+        None
     }
 
     /// Takes the steps that are due.
@@ -278,7 +297,7 @@ impl Links {
             self.flows.remove(&id);
         }
         self.held -= 1;
-        self.outputs.push_back(Output::Crossed { from: id.from, frame, congestion });
+        self.outputs.push_back(Output::Crossed { sender, from: id.from, frame, congestion });
     }
 
     fn count_wait(&mut self, port: PortId, (from, to): (Instant, Instant), subnet: &mut Subnet) {

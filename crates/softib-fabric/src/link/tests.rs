@@ -76,7 +76,7 @@ impl Rig {
     fn collect(&mut self) {
         while let Some(output) = self.links.poll_output() {
             match output {
-                Output::Crossed { from, frame, congestion } => {
+                Output::Crossed { from, frame, congestion, .. } => {
                     self.crossed.push((self.now, from, frame, congestion))
                 }
                 Output::Pause { client, flow, is_paused: true } => {
