@@ -84,6 +84,7 @@ use self::neighbors::Neighbors;
 use self::network::Listening;
 use self::path_cache::PathCache;
 use self::poll_policy::Batch;
+pub use self::polling::Pause;
 pub use self::posting::Posting;
 use self::progress::Progress;
 use self::qpns::Qpns;
@@ -390,15 +391,27 @@ impl Adapter {
 
     /// Takes packets in, and hands up to `most` of a queue's completions to `take`, each with its index.
     #[inline(always)]
-    pub fn poll(&self, cq: CqId, most: usize, mut take: impl FnMut(usize, Completion)) -> usize {
+    pub fn poll(&self, cq: CqId, most: usize, take: impl FnMut(usize, Completion)) -> usize {
+        self.poll_with(Pause::Nap, cq, most, take)
+    }
+
+    /// The same, with the longest `pause` that an idle poller may make.
+    #[inline(always)]
+    pub fn poll_with(
+        &self,
+        pause: Pause,
+        cq: CqId,
+        most: usize,
+        mut take: impl FnMut(usize, Completion),
+    ) -> usize {
         let mut state = self.shared.lock();
         if state.is_holding() {
             state.end_own_hold();
         }
         // Yielding comes first. Otherwise "empty" would be a time slice old when the program sees it,
         // and the peer's disconnect could overtake the completions that came meanwhile.
-        if state.count_poll() {
-            polling::give_way(&self.shared, &mut state, cq);
+        if state.count_poll() && pause != Pause::None {
+            polling::give_way(&self.shared, &mut state, pause, cq);
         }
         let is_stocked = state.engine.completions_waiting(cq) >= most.max(1);
         if state.poll_policy.should_look(is_stocked)

@@ -14,16 +14,30 @@ use crate::poll_policy::{IdleAction, LONGEST_NAP, POLLS_PER_ROUND};
 use crate::shared::Shared;
 use crate::state::AdapterState;
 
+/// How a thread that polls in vain may give up its CPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    None,
+    Yield,
+    /// Only if nothing but this adapter can bring what it polls for.
+    Nap,
+}
+
 /// Lets other threads have the CPU of one that polls `cq` in vain.
 ///
 /// A yield gives a busy neighbor a whole time slice. So where there is one, the thread sleeps until a record comes, and
 /// the kernel then runs it ahead of the neighbor.
 #[inline(never)]
-pub(crate) fn give_way(shared: &Shared, state: &mut Guard<'_, AdapterState>, cq: CqId) {
+pub(crate) fn give_way(
+    shared: &Shared,
+    state: &mut Guard<'_, AdapterState>,
+    pause: Pause,
+    cq: CqId,
+) {
     let (LockFreeState { clock, doorbell, .. }, began) = (&*shared.lock_free, state.now());
     let can_be_woken =
         state.tx.is_watching() && state.listening.is_none() && !doorbell.is_napping();
-    if !(can_be_woken && state.poll_policy.prefers_naps(began)) {
+    if !(pause == Pause::Nap && can_be_woken && state.poll_policy.prefers_naps(began)) {
         shared.unlocked(state, rustix::thread::sched_yield);
         let now = state.now();
         return state.poll_policy.note_yield(began, now, clock);

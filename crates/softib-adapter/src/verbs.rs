@@ -26,6 +26,16 @@ impl Adapter {
         self.shared.run(KeyHold::Shared, verb)
     }
 
+    /// Has every shard act on what the fabric has said, or on its end.
+    pub fn read_notices(&self) {
+        for shard in self.shared.shards.iter() {
+            let mut state = shard.lock();
+            let now = state.now();
+            state.read_notices(now);
+            state.follow_up();
+        }
+    }
+
     /// Ends every device.
     pub fn fail(&self) {
         for shard in self.shared.shards.iter() {

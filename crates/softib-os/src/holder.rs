@@ -67,8 +67,8 @@ impl Holder {
         let flags = shared | libc::CLONE_THREAD | libc::CLONE_CHILD_CLEARTID;
         let (top, none) = (stack.as_mut_ptr_range().end.cast(), std::ptr::null_mut::<c_void>());
         let argument = std::ptr::from_ref(&*start).cast_mut().cast();
-        // SAFETY: `drop` keeps the stack and `start` until the thread has ended, and no handler runs on it.
         let thread = with_all_blocked(|| {
+            // SAFETY: `drop` keeps the stack and `start` until the thread has ended, and no handler runs on it.
             match unsafe {
                 libc::clone(serve, top, flags, argument, none, none, start.is_running.as_ptr())
             } {

@@ -501,7 +501,9 @@ impl Fabric {
     }
 
     fn notify_of_device(&mut self, node: NodeId, device: &Device) {
-        for (client, _) in self.hosts.clients_on(node) {
+        // A process's first client tells its program, so its further ones must know by then.
+        let clients: Vec<_> = self.hosts.clients_on(node).map(|(client, _)| client).collect();
+        for client in clients.into_iter().rev() {
             self.outbox.notify(client, Notice::Device(Box::new(device.clone())));
         }
     }

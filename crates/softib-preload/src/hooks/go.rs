@@ -39,6 +39,7 @@ const HOST_CALLS: &[(c_long, &CStr, Width)] = &[
     (libc::SYS_ioctl, c"ioctl", Int),
     (libc::SYS_socket, c"socket", Int),
     (libc::SYS_bind, c"bind", Int),
+    (libc::SYS_listen, c"listen", Int),
     (libc::SYS_connect, c"connect", Int),
     (libc::SYS_accept, c"accept", Int),
     (libc::SYS_accept4, c"accept4", Int),

@@ -58,6 +58,15 @@ pub(super) fn prepare(
     }
 }
 
+/// A socket that listens without a name gets any port, and that must be one of its node's.
+pub(super) fn name_listener(fd: c_int) -> Result<(), Errno> {
+    let unnamed = settings::on_named_node().and(borrow(fd)).and_then(real_name);
+    match unnamed.filter(|it| it.port() == 0) {
+        Some(any) => prepare(fd, SocketCall::Bind, any).map(drop),
+        None => Ok(()),
+    }
+}
+
 fn is_gone(directory: &std::path::Path) -> bool {
     rustix::fs::stat(directory).is_err_and(|it| it == rustix::io::Errno::NOENT)
 }

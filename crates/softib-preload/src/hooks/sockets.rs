@@ -103,6 +103,9 @@ hooks! { |next, forward|
         // SAFETY: the caller's promise.
         unsafe { netlink::bind(fd, (address, size), true) }.unwrap_or_else(forward)
     }
+    fn listen(fd: c_int, backlog: c_int) -> c_int {
+        ports::name_listener(fd).map_or_else(fail, |()| forward())
+    }
     fn connect(fd: c_int, address: Address, size: socklen_t) -> c_int {
         // SAFETY: the caller's promise.
         let Some(given) = (unsafe { on_node(address, size) }) else {

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::{Mutex, OnceLock};
 
+use softib_adapter::Pause;
 use softib_core::errno::Errno;
 use softib_os::pin::MOST_SHARES;
 use softib_transport::{Completion, CqId};
@@ -84,12 +85,18 @@ impl CqParts {
     }
 
     pub fn arm(&self, process: &Process, solicited_only: bool) -> Result<(), Errno> {
-        self.armed.fetch_max(if solicited_only { FOR_SOLICITED } else { FOR_ANY }, SeqCst);
-        Shard::each_in(self.used.load(SeqCst).max(1)).try_for_each(|shard| {
-            let part = self.on(shard);
-            shard
-                .adapter(process)
-                .with_queues(|engine, now| engine.arm_cq(now, part, solicited_only))
+        let before =
+            self.armed.fetch_max(if solicited_only { FOR_SOLICITED } else { FOR_ANY }, SeqCst);
+        let used = self.used.load(SeqCst).max(1);
+        // Parts that did not raise the last event are still armed for it.
+        let is_outdated = before == 0 && !used.is_power_of_two();
+        Shard::each_in(used).try_for_each(|shard| {
+            shard.adapter(process).with_queues(|engine, now| {
+                if is_outdated {
+                    engine.disarm_cq(self.on(shard));
+                }
+                engine.arm_cq(now, self.on(shard), solicited_only)
+            })
         })
     }
 
@@ -124,10 +131,13 @@ impl CqParts {
         // A part that is never short must not shut the others out.
         let turn = if used.is_power_of_two() { 0 } else { self.turn.fetch_add(1, Acquire) };
         let later = u8::MAX << (usize::from(turn) % MOST_SHARES);
-        let mut found = 0;
+        // A pause after the first part would make what that one showed out of date.
+        let (mut found, mut pause) =
+            (0, if used.is_power_of_two() { Pause::Nap } else { Pause::Yield });
         for shard in Shard::each_in(used & later).chain(Shard::each_in(used & !later)) {
             let take = |index, completion| take(found + index, completion);
-            found += shard.adapter(process).poll(self.on(shard), most - found, take);
+            found += shard.adapter(process).poll_with(pause, self.on(shard), most - found, take);
+            pause = Pause::None;
         }
         found
     }

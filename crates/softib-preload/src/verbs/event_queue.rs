@@ -168,7 +168,7 @@ impl EventQueue {
             let take = || {
                 if let Some(process) = process::attached().filter(|_| has_ended) {
                     // Waits until the events of the flushed work are here.
-                    process.adapter.with(|_, _| ());
+                    process.adapter.read_notices();
                 }
                 self.take()
             };

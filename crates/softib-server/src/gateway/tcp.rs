@@ -44,7 +44,17 @@ struct Awaited {
     client: SocketAddr,
     /// `None` if the way was cut: the client may give up before it is mended.
     server: Option<Dialed>,
+    /// Whether a server beyond the machine has yet to answer. The client is not heard until then.
+    is_dialing: bool,
     since: Instant,
+}
+
+impl Awaited {
+    /// A client that the kernel refuses or accepts is never long in coming, but one that is not heard may give up.
+    fn has_client(&self) -> bool {
+        self.server.is_some() && !self.is_dialing
+            || is_taken(Protocol::Tcp, self.client, Reuse::default())
+    }
 }
 
 #[derive(Debug)]
@@ -56,6 +66,7 @@ struct Connection {
     /// Whether each leg's FIN has been passed on.
     has_ended: [bool; 2],
     is_cut: bool,
+    is_broken: bool,
 }
 
 #[derive(Debug, Default)]
@@ -74,11 +85,7 @@ impl Proxy {
         node: NodeId,
         to: SocketAddr,
     ) -> io::Result<Option<SocketAddr>> {
-        while let Some(oldest) = self.awaited.first_entry()
-            && oldest.get().since.elapsed() > LONGEST_CONNECT
-        {
-            oldest.remove();
-        }
+        self.awaited.retain(|_, it| it.since.elapsed() < LONGEST_CONNECT && it.has_client());
         if !is_unconnected(socket) {
             return Ok(None);
         }
@@ -105,9 +112,16 @@ impl Proxy {
         let server = if is_cut { None } else { ends.dial(context)? };
         // Otherwise the listener closes here, and the kernel refuses the program in its usual way.
         if is_cut || server.is_some() {
-            set_deaf(&listener, is_cut);
-            rustix::net::listen(&listener, 1)?;
             self.last_key += 1;
+            let is_afar =
+                |(leg, node): &&Dialed| node.is_none() && rustix::net::getpeername(leg).is_err();
+            let dialing = server.as_ref().filter(is_afar);
+            if let Some((leg, _)) = dialing {
+                epoll::add(context.epoll, leg, EventData::new_u64(self.last_key), EventFlags::OUT)?;
+            }
+            let is_dialing = dialing.is_some();
+            set_deaf(&listener, is_cut || is_dialing);
+            rustix::net::listen(&listener, 1)?;
             epoll::add(
                 context.epoll,
                 &listener,
@@ -115,7 +129,10 @@ impl Proxy {
                 EventFlags::IN,
             )?;
             let (client, since) = (canonical(real_name(socket)?), Instant::now());
-            self.awaited.insert(self.last_key, Awaited { ends, listener, client, server, since });
+            self.awaited.insert(
+                self.last_key,
+                Awaited { ends, listener, client, server, is_dialing, since },
+            );
         }
         Ok(Some(real))
     }
@@ -125,7 +142,17 @@ impl Proxy {
             if !connection.is_cut && !connection.pump(context, key) {
                 self.open.remove(&key);
             }
-        } else if let Some(awaited) = self.awaited.get(&key) {
+        } else if let Some(awaited) = self.awaited.get_mut(&key) {
+            if let (true, Some((leg, _))) =
+                (std::mem::take(&mut awaited.is_dialing), &awaited.server)
+            {
+                let _ = epoll::delete(context.epoll, leg);
+                match rustix::net::getpeername(leg) {
+                    Ok(_) => set_deaf(&awaited.listener, false),
+                    Err(_) => drop(self.awaited.remove(&key)),
+                }
+                return;
+            }
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
             let client = match rustix::net::acceptfrom_with(&awaited.listener, flags) {
                 Ok((client, Some(from))) if from.clone().try_into() == Ok(awaited.client) => {
@@ -141,9 +168,9 @@ impl Proxy {
     }
 
     pub fn follow_routes(&mut self, context: &mut Context<'_>) {
-        self.awaited.retain(|_, Awaited { ends, listener, server, .. }| {
+        self.awaited.retain(|_, Awaited { ends, listener, server, is_dialing, .. }| {
             let is_open = ends.is_open(context);
-            set_deaf(&*listener, !is_open);
+            set_deaf(&*listener, !is_open || *is_dialing);
             !is_open || server.is_some() || ends.has_listener(context)
         });
         self.open.retain(|&key, connection| {
@@ -231,13 +258,14 @@ fn join(
         epoll::add(context.epoll, leg, EventData::new_u64(key), EVENTS).ok()?;
     }
     let nodes = [Some(ends.node), server_node];
-    Some(Connection { ends, legs, nodes, has_ended: [false; 2], is_cut })
+    Some(Connection { ends, legs, nodes, has_ended: [false; 2], is_cut, is_broken: false })
 }
 
 impl Connection {
     /// Moves what can be moved each way, and says whether the connection lives on.
     fn pump(&mut self, context: &mut Context<'_>, key: u64) -> bool {
-        if [0, 1].map(|from| self.pump_from(from, context, key)).iter().any(Result::is_err) {
+        self.is_broken = self.pump_from(0, context, key).is_err();
+        if self.pump_from(1, context, key).is_err() || self.is_broken {
             self.legs.iter().for_each(reset_on_close);
             return false;
         }
@@ -252,6 +280,8 @@ impl Connection {
         for _ in 0..BURST {
             // Bytes stay in the kernel until the other leg has taken them, so a connection needs no buffer.
             let sent = match rustix::net::recv(from, &mut *context.buffer, RecvFlags::PEEK) {
+                // Sending to a leg takes its error, after which it reads as if it had ended well.
+                Ok((0, _)) if self.is_broken => return Ok(()),
                 Ok((0, _)) => {
                     self.has_ended[side] = true;
                     return rustix::net::shutdown(to, Shutdown::Write);

@@ -92,6 +92,9 @@ def own_ports():
     dual = bound("::", PORT + 1)
     assert error_of(bound, "10.0.0.1", PORT + 1) == "EADDRINUSE"
     assert bound("0.0.0.0", PORT + 1, SOCK_DGRAM) and dual
+    unnamed = socket.socket()
+    unnamed.listen()
+    socket.create_connection(("a", unnamed.getsockname()[1]))
     anywhere = on_b("0.0.0.0", 0)
     socket.create_connection(("b", anywhere.getsockname()[1]))
     assert (
@@ -129,6 +132,13 @@ def streams():
     server.setsockopt(SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     server.close()
     assert error_of(client.recv, 1) == "ECONNRESET"
+
+    for _ in range(20):
+        client, server = pair(listener, "b")
+        client.send(bytes(1 << 22))
+        server.recv(1)
+        server.close()
+        assert error_of(client.recv, 1) == "ECONNRESET"
 
 
 def second_attempt():
