@@ -24,6 +24,7 @@ mod path;
 mod qp;
 mod queue_log;
 mod queues;
+mod read_mostly;
 mod replica;
 mod resources;
 mod run;

@@ -15,9 +15,9 @@ use crate::memory::region::RegionTable;
 use crate::memory::window::WindowTable;
 use crate::queues::cq::{CqTable, Cqe};
 use crate::queues::receive::SrqTable;
+use crate::read_mostly::ReadMostly;
 use crate::schedule::state::{ScheduleState, Surroundings};
 use crate::scheduler::{ReadyList, Timers};
-use crate::shards::ReadMostly;
 use crate::state_log::StateLog;
 use crate::work::Bind;
 

@@ -224,7 +224,7 @@ pub enum Output {
     /// The same, for packets that went straight to their receiver.
     CapturedExcerpt {
         time: Instant,
-        excerpt: super::Excerpt,
+        excerpt: super::excerpt::Excerpt,
         corrupt: bool,
     },
     /// The client is to stop sending on this flow, or may go on. Acknowledgements may always be sent.

@@ -9,6 +9,7 @@ mod agenda;
 mod callers;
 mod choices;
 mod connections;
+mod excerpt;
 mod explainer;
 mod faults;
 mod files;
@@ -48,6 +49,7 @@ use self::agenda::{Agenda, Scheduled};
 use self::callers::Callers;
 use self::choices::Choices;
 use self::connections::ConnectionManagers;
+pub use self::excerpt::Excerpt;
 use self::explainer::Explainer;
 use self::faults::Faults;
 use self::files::{File, Files};
@@ -60,7 +62,7 @@ use self::outbox::{Occasion, Outbox, Outgoing};
 pub use self::status::{
     ConnectionStatus, ListenerStatus, NodeStatus, PortCounters, QpStatus, Status,
 };
-pub use self::tap::{Excerpt, TapOrders};
+pub use self::tap::TapOrders;
 use self::xrc::XrcDomains;
 use crate::event::Event as AnyEvent;
 pub use crate::event::fabric::Event;

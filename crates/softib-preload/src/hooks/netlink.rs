@@ -189,8 +189,8 @@ pub(super) fn piece(bytes: *const u8, length: usize) -> [libc::iovec; 1] {
 /// `sender` has `size` bytes in which the kernel has just said where a datagram came from.
 #[inline]
 pub(super) unsafe fn received(fd: c_int, sender: *mut c_void, size: socklen_t) {
-    // SAFETY: the caller's promise.
     if size == size_of::<sockaddr_nl>() as socklen_t
+        // SAFETY: the caller's promise.
         && unsafe { netlink_socket::is_name(sender) }
         && let Some(own) = emulated(fd)
     {
