@@ -73,12 +73,6 @@ install_conda_programs() {
     install_from_conda conda ucx_perftest rdma-core=65 ucx=1.22
 }
 
-install_projects() {
-    local transports=(rdma-core=65 ucx=1.22 libfabric=2)
-    install_from_conda openmpi mpirun openmpi=5 "${transports[@]}"
-    install_from_conda mpich mpirun mpich=5 "${transports[@]}"
-}
-
 # Those that Debian 12 lacks. They go last on the PATH, since ruff brings a Python of its own.
 install_linters() {
     install_from_conda linters actionlint actionlint=1.7 ruff=0.16 || return

@@ -1,5 +1,6 @@
 //! Today's MPI libraries across four nodes.
 
+use super::received_bytes;
 use crate::harness::{Shell, cached};
 
 /// The collectives send each node about 6 MB.
@@ -12,15 +13,11 @@ fn across_nodes(package: &str, mpirun: &str) {
         let shell = Shell::on_fabric(&format!("--nodes a,b,c,d --link {link}")).within(300);
         let libraries = format!("-L{prefix}/lib -Wl,-rpath,{prefix}/lib -lmpi");
         shell.compile("collectives.c", &format!("cc -I{prefix}/include {libraries}"));
-        let mpirun = format!("PATH={prefix}/bin:$PATH {mpirun}");
+        let mpirun = format!("prefix={prefix}; PATH=$prefix/bin:$PATH {mpirun}");
         assert_eq!(shell.run(&format!("{mpirun} hostname | sort")).stdout, "a\nb\nc\nd\n");
         shell.run(&format!("{mpirun} collectives")).assert_contains("4 ranks, 0 wrong values");
-        let status = shell.run("softib status --json").stdout;
-        let status: serde_json::Value = serde_json::from_str(&status).unwrap();
-        for node in 0..4 {
-            let received = &status["nodes"][node]["ports"][0]["counters"]["received_bytes"];
-            assert!(received.as_u64().unwrap() > FEWEST_BYTES, "{link}: {status}");
-        }
+        let received = received_bytes(&shell);
+        assert!(received.iter().all(|ports| ports[0] > FEWEST_BYTES), "{link}: {received:?}");
     }
 }
 
@@ -47,4 +44,12 @@ fn mpich_over_ucx_by_default() {
 #[ignore = "needs a download: scripts/test projects"]
 fn mpich_over_libfabric() {
     across_nodes("mpich", "MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=verbs mpirun -hosts a,b,c,d");
+}
+
+#[test]
+#[ignore = "needs a download: scripts/test projects"]
+fn intel_mpi_over_psm3_by_default() {
+    // What Intel's own script sets, which pip does not run.
+    let installed = "I_MPI_ROOT=$prefix LD_LIBRARY_PATH=$prefix/lib FI_PROVIDER_PATH=$prefix/lib";
+    across_nodes("impi", &format!("{installed} mpirun -hosts a,b,c,d -ppn 1"));
 }
