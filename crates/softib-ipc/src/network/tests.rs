@@ -1,4 +1,4 @@
-use std::net::UdpSocket;
+use std::net::{IpAddr, UdpSocket};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use softib_core::errno::Errno;
@@ -135,4 +135,25 @@ fn a_source_gid_other_than_the_bound_address_is_reported() {
 fn a_taken_port_is_named() {
     let (endpoint, _inbox) = loopback();
     assert!(matches!(endpoint.bind(), Err(Error::Taken(address)) if address == endpoint.local()));
+}
+
+#[test]
+fn a_group_takes_only_packets_for_the_multicast_queue_pair() {
+    let (endpoint, _inbox) = loopback();
+    let group = IpAddr::from([239, 1, 1, 1]);
+    assert!(endpoint.join("ff05::1".parse().unwrap()).unwrap().is_none());
+    let mut inbox = Inbox::new(endpoint.join(group).unwrap().unwrap());
+    let mut for_one = frame(&endpoint, 8);
+    for_one.route.global.as_mut().unwrap().dgid = group.into();
+    let mut for_all = for_one.clone();
+    for_all.headers.bth.dest_qp = Qpn::MULTICAST;
+    let mut outbox = Outbox::new(endpoint, Wait::Yes);
+    for frame in [&for_one, &for_all, &for_all] {
+        outbox.push_frame(frame, false);
+    }
+    outbox.flush();
+
+    let taken = take(&mut inbox, 3).0;
+    assert!(matches!(taken[0], Err(Event::Malformed { .. })));
+    assert_eq!(taken[1..], [Ok(for_all.clone()), Ok(for_all)]);
 }
