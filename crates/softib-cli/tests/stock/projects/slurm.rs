@@ -30,6 +30,8 @@ impl Cluster {
         let libraries = slurm.join(format!("lib/{}-linux-gnu/slurm-wlm", std::env::consts::ARCH));
         let mut user = lan.shell(0).within(300);
         user.write("slurm.conf", configuration(&libraries, &user.path("")));
+        let names = (1..=HOSTS).map(|host| format!("203.0.113.{host} host{host}\n"));
+        user.write("hosts", format!("127.0.0.1 localhost\n{}", names.collect::<String>()));
         let settings = [("SLURM_CONF", user.path("slurm.conf")), ("LD_LIBRARY_PATH", libraries)];
         let mut hosts: Vec<_> = (0..=HOSTS).map(|host| lan.shell(host).privileged()).collect();
         for shell in hosts.iter_mut().chain([&mut user]) {
@@ -46,10 +48,12 @@ impl Cluster {
                 _ => format!("{slurm}/sbin/slurmd-wlm -D -d {slurm}/sbin/slurmstepd-wlm"),
             };
             // Each host has a name and a temporary directory of its own. Its processes all end with the first.
-            let scratch = scratch.display();
+            let (scratch, names) = (scratch.display(), user.path("hosts"));
+            let names = names.display();
             shell.spawn(&format!(
                 "exec unshare --uts --pid --mount-proc --kill-child bash -c \
-                 'hostname host{host} && mount -t tmpfs tmpfs {scratch} && mkdir {scratch}/spool && {daemon}; exit'"
+                 'hostname host{host} && mount --bind {names} /etc/hosts && \
+                 mount -t tmpfs tmpfs {scratch} && mkdir {scratch}/spool && {daemon}; exit'"
             ))
         });
         let daemons: Vec<_> = daemons.collect();
