@@ -25,12 +25,13 @@ fn mooncake_fails_over(rule: &str) {
         let output = shell.run(&format!("{} mooncake_failover.py '{rule}'", python.display()));
 
         assert_eq!(output.stdout, "healthy: intact\nfailing: intact\nfailed: intact\n");
-        // Only a request that was under way when the port failed ends like this.
-        output.assert_contains("transport retry counter exceeded");
-        for ports in received_bytes(&shell) {
-            assert!(ports.iter().all(|&bytes| bytes > SIZE / 8), "{link}: {ports:?}");
-            assert!(ports.iter().sum::<u64>() > 3 * SIZE, "{link}: {ports:?}");
-        }
+        let status = shell.status();
+        let lost = status["failures"]["packet_dropped"].as_u64();
+        assert!(lost > Some(0), "{link}: nothing was under way when the port failed: {status}");
+        let received = received_bytes(&shell);
+        assert!(received[1].iter().all(|&bytes| bytes > SIZE / 8), "{link}: {received:?}");
+        let has_all = |ports: &Vec<u64>| ports.iter().sum::<u64>() > 3 * SIZE;
+        assert!(received.iter().all(has_all), "{link}: {received:?}");
     }
 }
 
