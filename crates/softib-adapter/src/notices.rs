@@ -119,6 +119,7 @@ impl AdapterState {
                     relay::forward(&self.lock_free.caller, client, ring);
                 }
             }
+            Notice::Killed => softib_os::process::exit_as_if_killed(),
             Notice::Rerouted => self.tx.paths.forget(),
         }
         Ok(())

@@ -215,6 +215,8 @@ pub enum Notice {
     /// Carries the copy of this peer's ring that it goes on in.
     RingMoved(Peer),
     HandBack(HandBack),
+    /// The adapter's node has crashed. Only the first process of a PID namespace outlives the signal to read this.
+    Killed,
 }
 
 /// What the fabric did in an adapter's place during one takeover.

@@ -22,6 +22,12 @@ pub fn random_seed() -> io::Result<u64> {
     Ok(u64::from_ne_bytes(bytes))
 }
 
+/// Ends the process at once, with the status that a shell gives for `SIGKILL`.
+pub fn exit_as_if_killed() -> ! {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(128 + libc::SIGKILL) }
+}
+
 /// Closes the descriptors above 2 that this process was started with. Rust's own are told apart by `FD_CLOEXEC`.
 pub fn close_inherited_descriptors() -> io::Result<()> {
     for entry in std::fs::read_dir("/proc/self/fd")? {

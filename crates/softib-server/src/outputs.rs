@@ -11,7 +11,6 @@ use softib_ipc::protocol::Notice;
 use crate::adapters::Attached;
 use crate::network::Network;
 use crate::relay::BATCHES_PER_RING;
-use crate::sessions::Session;
 use crate::{Observer, Server};
 
 impl<O: Observer> Server<O> {
@@ -107,8 +106,11 @@ impl<O: Observer> Server<O> {
                 let Some(id) = self.adapters.get(client).map(|adapter| adapter.session) else {
                     return;
                 };
-                if let Some(Err(error)) = self.sessions.get(id).map(Session::kill) {
-                    self.report_trouble("end a program", &error);
+                if let Some(session) = self.sessions.get(id).filter(|it| !it.hosts_this_fabric()) {
+                    if let Err(error) = session.kill() {
+                        self.report_trouble("end a program", &error);
+                    }
+                    self.adapters.post(client, &Notice::Killed, Vec::new(), &self.poller);
                 }
                 self.end_session(id);
             }

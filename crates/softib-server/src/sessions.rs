@@ -94,9 +94,13 @@ impl Session {
         let _ = poller.flush(&mut self.channel, Token::Session(id), &mut self.was_full);
     }
 
-    /// Cuts the program's power. One that hosts this very fabric is spared.
+    pub fn hosts_this_fabric(&self) -> bool {
+        self.pid == Some(getpid())
+    }
+
+    /// Cuts the program's power.
     pub fn kill(&self) -> io::Result<()> {
-        match self.process.as_ref().filter(|_| self.pid != Some(getpid())) {
+        match &self.process {
             Some(ProcessHandle::Pidfd(pidfd)) => {
                 // It may have died already.
                 let _ = pidfd_send_signal(pidfd.duplicate()?, Signal::KILL);

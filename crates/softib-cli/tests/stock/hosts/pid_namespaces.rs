@@ -54,6 +54,15 @@ fn a_crash_kills_the_program_and_not_the_one_with_its_id_beside_the_fabric() {
 }
 
 #[test]
+fn a_crash_ends_a_containers_first_process_which_no_signal_from_beside_it_kills() {
+    let Some((shell, _fabric)) = lab("--nodes a,b") else { return };
+    let on_b = "softib run --fabric lab$PORT --node b --";
+    let server = shell.spawn(&format!("{on_b} {CONTAINER} rping -s"));
+    shell.run(&format!("{on_b} sh -c 'softib wait 7174 && softib fault crash b'"));
+    assert_eq!(server.wait().status, 137);
+}
+
+#[test]
 fn a_siblings_death_frees_its_port() {
     let Some((shell, _fabric)) = lab("") else { return };
     for _ in 0..2 {
