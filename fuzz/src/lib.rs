@@ -2,10 +2,13 @@
 
 mod kernel;
 mod program;
+pub mod reach;
 pub mod seeds;
 pub mod targets;
 
 use serde::de::DeserializeOwned;
+use softib_core::device::Port;
+use softib_core::route::{GlobalRoute, Route};
 use softib_core::time::{Duration, Instant};
 use softib_fabric::fabric::{Fabric, Output};
 
@@ -31,12 +34,20 @@ fn later(now: Instant, doublings: u8) -> Instant {
     now + Duration::from_micros(1 << (doublings % 26))
 }
 
+fn route(from: &Port, to: &Port) -> Route {
+    let global = GlobalRoute { sgid: from.gids[0], dgid: to.gids[0], ..GlobalRoute::default() };
+    Route { slid: from.lid, dlid: to.lid, service_level: 0, global: Some(global) }
+}
+
 /// Words the fabric's events, and returns its other outputs.
 fn drain(fabric: &mut Fabric) -> Vec<Output> {
     let mut outputs = Vec::new();
     while let Some(output) = fabric.poll_output() {
         match output {
-            Output::Event(record) => _ = (record.to_string(), record.event.advice()),
+            Output::Event(record) => {
+                reach::mark(record.event.kind());
+                let _ = (record.to_string(), record.event.advice());
+            }
             other => outputs.push(other),
         }
     }

@@ -33,9 +33,13 @@ pub fn text_of(path: &str) -> String {
 
 /// The captures of Linux talking to Linux.
 pub fn recordings() -> Seeds {
-    let entries = fs::read_dir(in_repository("testdata/linux")).unwrap();
+    files_in("testdata/linux", "pcap")
+}
+
+pub fn files_in(directory: &str, wanted: &str) -> Seeds {
+    let entries = fs::read_dir(in_repository(directory)).unwrap();
     let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "pcap"));
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == wanted));
     paths.sort();
     paths.into_iter().map(|path| fs::read(path).unwrap()).collect()
 }

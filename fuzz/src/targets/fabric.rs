@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use softib_cm::{ib_cm, rdma_cm};
 use softib_core::device::{LinkLayer, NodeId, PortId};
 use softib_core::id::{ClientId, FileId};
-use softib_core::route::{AddressVector, Frame, GlobalRoute, GlobalVector, Route};
+use softib_core::route::{AddressVector, Frame, GlobalVector, Route};
 use softib_core::time::{Duration, Instant};
 use softib_core::verb::Verb;
 use softib_fabric::event::Record;
@@ -33,6 +33,7 @@ use softib_wire::cm::PortSpace;
 use softib_wire::packet::Headers;
 use softib_wire::{Mtu, Psn, QKey, Qpn};
 
+use crate::reach::mark;
 use crate::seeds::{self, Seeds};
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +59,12 @@ enum Step {
         frame: Frame,
         copies: u8,
     },
+    /// Writes into one of the rings that the program has given the fabric.
+    ScribbleRing {
+        ring: u8,
+        at: u16,
+        bytes: Vec<u8>,
+    },
 }
 
 /// Does with events and packets what `--explain` and `--capture` do.
@@ -65,6 +72,7 @@ struct Witness(Writer<io::Sink>);
 
 impl Observer for Witness {
     fn event(&mut self, record: &Record) {
+        mark(record.event.kind());
         let _ = (record.event.advice(), self.0.comment(record.time, record.to_string()));
     }
 
@@ -83,6 +91,7 @@ struct Program {
     notice_socket: Option<UnixStream>,
     control_ring: Option<File>,
     tx_ring: Option<TxRing>,
+    rings: Vec<File>,
 }
 
 impl Program {
@@ -90,7 +99,14 @@ impl Program {
         let socket = UnixStream::connect(server.directory().join("socket")).unwrap();
         let mut channel = Channel::new(socket.try_clone().unwrap());
         channel.push(greeting, Vec::new());
-        Self { socket, channel, notice_socket: None, control_ring: None, tx_ring: None }
+        Self {
+            socket,
+            channel,
+            notice_socket: None,
+            control_ring: None,
+            tx_ring: None,
+            rings: Vec::new(),
+        }
     }
 
     fn call(&mut self, mut call: Call, files: &[(FileId, OwnedFd)]) {
@@ -128,6 +144,9 @@ impl Program {
                 }
             }
             _ => {}
+        }
+        if matches!(call, Call::Connect(_) | Call::OpenRelay) {
+            self.rings.extend(descriptors.iter().map(|ring| File::from(ring.try_clone().unwrap())));
         }
         protocol::push(&mut self.channel, &call, descriptors).unwrap();
     }
@@ -200,6 +219,13 @@ pub fn run(bytes: &[u8]) {
             Step::Scribble { at, bytes } => {
                 _ = program.control_ring.as_ref().map(|page| page.write_at(&bytes, at.into()))
             }
+            Step::ScribbleRing { ring, at, bytes } => {
+                if let Some(ring) = program.rings.get(usize::from(ring))
+                    && ring.write_at(&bytes, at.into()).is_ok()
+                {
+                    mark("scribbled on a ring");
+                }
+            }
             Step::Relay { from, frame, copies } => {
                 (0..=copies % 8).for_each(|_| program.relay(from, &frame))
             }
@@ -242,9 +268,20 @@ fn session(choice: u8, calls: Vec<Call>) -> Vec<u8> {
             let from = fabric(choice).subnet().node(NodeId(0)).devices[0].ports[0].id;
             steps.push(Step::Call(Call::Connect(Peer::Fabric)));
             steps.push(Step::Relay { from, frame, copies: 1 });
+            steps.push(Step::ScribbleRing { ring: 0, at: 4096, bytes: vec![0; 4] });
         }
         steps.push(Step::Call(call));
     }
+    // Only a packet that comes by the ring meets this rule.
+    let fabric = fabric(choice);
+    let [a, b] = [0, 1].map(|node| fabric.subnet().node(NodeId(node)).devices[0].ports[0].clone());
+    let headers = Headers::datagram(Qpn::new(0x100), QKey(1), Qpn::new(0x100));
+    let frame = Frame { route: crate::route(&a, &b), headers, payload: vec![1] };
+    steps.extend([
+        Step::Call(Call::Request(Request::Fault("duplicate ud".into()))),
+        Step::Call(Call::Connect(Peer::Fabric)),
+        Step::Relay { from: a.id, frame, copies: 1 },
+    ]);
     // How many words the program says that it has written.
     steps.push(Step::Scribble { at: 2048, bytes: vec![9] });
     [vec![choice], seeds::script(&steps)].concat()
@@ -254,8 +291,7 @@ fn calls(choice: u8) -> Vec<Vec<Call>> {
     let fabric = fabric(choice);
     let [a, b] = [0, 1].map(|node| fabric.subnet().node(NodeId(node)).devices[0].ports[0].clone());
     let (device, qpn, file) = (a.id.device, Qpn::new(0x100), FileId(0));
-    let global = Some(GlobalRoute { sgid: a.gids[0], dgid: b.gids[0], ..GlobalRoute::default() });
-    let route = Route { slid: a.lid, dlid: b.lid, service_level: 0, global };
+    let route = crate::route(&a, &b);
     let stray = |headers, payload| Call::Stray(Frame { route: route.reversed(), headers, payload });
     let frame = Frame { route, headers: Headers::datagram(qpn, QKey(1), qpn), payload: vec![1] };
     let ask = Call::Request;

@@ -5,11 +5,17 @@ pub mod datagram;
 pub mod engine;
 pub mod fabric;
 pub mod mad;
+pub mod netlink;
 pub mod packet;
+pub mod profile;
 pub mod rdma_cm;
+pub mod relay;
 pub mod ring;
 pub mod rule;
+pub mod suppressions;
+pub mod token;
 pub mod topology;
+pub mod traps;
 pub mod umad;
 
 /// Hands a target to libFuzzer.

@@ -1,0 +1,3 @@
+#![no_main]
+
+softib_fuzz::fuzz!(suppressions);
