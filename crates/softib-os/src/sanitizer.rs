@@ -81,9 +81,31 @@ impl Asan {
         // SAFETY: each address of the program's has a shadow byte, at this place.
         unsafe {
             (self.shadow_mapping)(&mut scale, &mut offset);
-            std::ptr::with_exposed_provenance::<u8>((address >> scale) + offset).read_volatile()
+            let place = (address >> scale) + offset;
+            load_unchecked(place & !7).to_ne_bytes()[place & 7]
         }
     }
+}
+
+/// A load that our own build with AddressSanitizer does not check, for its shadow and for others' stack frames.
+///
+/// # Safety
+/// The word is readable.
+#[inline(always)]
+pub(crate) unsafe fn load_unchecked(address: usize) -> usize {
+    let word;
+    // SAFETY: the caller's promise.
+    unsafe {
+        cfg_select! {
+            target_arch = "aarch64" => asm!(
+                "ldr {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags),
+            ),
+            _ => asm!(
+                "mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags),
+            ),
+        }
+    }
+    word
 }
 
 /// # Safety

@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::mem::replace;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::ptr::with_exposed_provenance;
 
 use crate::fault_mask::{with_faults_unblocked, with_only_faults_unblocked};
 use crate::{fork, modules, recovery};
@@ -192,7 +191,7 @@ fn holds_address(word: usize, address: usize) -> bool {
 #[inline(always)]
 unsafe fn read(address: usize) -> usize {
     // SAFETY: the caller's promise.
-    unsafe { with_exposed_provenance::<usize>(address).read_volatile() }
+    unsafe { crate::sanitizer::load_unchecked(address) }
 }
 
 /// Maps call stacks to values, at the cost of one load for each frame.

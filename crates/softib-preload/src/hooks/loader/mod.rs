@@ -48,6 +48,8 @@ macro_rules! trampoline {
 
 trampoline!(dlopen => route_dlopen);
 trampoline!(dlmopen => route_dlmopen);
+// AddressSanitizer calls it while it starts, before the code that it checks can run.
+#[cfg(not(feature = "address-sanitizer"))]
 trampoline!(dlvsym => route_dlvsym);
 
 /// Opening libibverbs yields our own handle, whether or not the stock library is installed.
@@ -83,6 +85,7 @@ unsafe extern "C" fn route_dlmopen([id, path, flags]: &mut [*const c_char; 3]) -
 }
 
 /// Our exports have no version, so `dlvsym` would pass them over. `dlsym` finds them.
+#[cfg_attr(feature = "address-sanitizer", expect(dead_code))]
 unsafe extern "C" fn route_dlvsym([_, name, _]: &mut [*const c_char; 3]) -> *mut c_void {
     // SAFETY: `dlvsym` takes a C string.
     if exports::is_exported(unsafe { CStr::from_ptr(*name) }.to_bytes()) {
