@@ -1,4 +1,4 @@
-# Put the .deb that scripts/package builds beside this file. The image's glibc must be no older than that machine's.
+# Put the .deb that scripts/package builds beside this file.
 FROM debian:stable-slim
 COPY softib_*.deb /tmp/
 RUN apt-get update && apt-get install -y /tmp/softib_*.deb rdmacm-utils && rm -r /tmp/*.deb /var/lib/apt/lists/*

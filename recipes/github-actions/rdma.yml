@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/, and set the repository variable SOFTIB_URL to softib's git URL.
+# Copy this to .github/workflows/, and put the owner of softib's repository in place of OWNER.
 name: RDMA tests
 on: [push, pull_request]
 permissions:
@@ -11,11 +11,11 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: sudo apt-get update && sudo apt-get install -y rdmacm-utils python3-pytest
-      - run: cargo install --locked --git "$SOFTIB_URL" softib-cli
-        env:
-          SOFTIB_URL: ${{ vars.SOFTIB_URL }}
-      - run: softib doctor
-      - run: softib run --report report.jsonl --capture run.pcapng --snap-length 256 -- pytest
+      - uses: OWNER/softib@main
+        with:
+          command: pytest
+          options: --timeout 20m --capture run.pcapng --snap-length 256
+          report: report.jsonl
       - if: failure()
         run: softib explain run.pcapng --html run.html
       - if: failure()

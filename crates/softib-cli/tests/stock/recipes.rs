@@ -37,11 +37,11 @@ fn ctest_gives_each_test_a_fabric() {
     follow(&Shell::plain(), "ctest", line).assert_contains("0 tests failed out of 4");
 }
 
-/// scripts/test runs actionlint on it, and `scripts/package --check` its `cargo install`.
+/// python/tests runs today's workflow, and `scripts/package --check` this one's `cargo install`.
 #[test]
-fn the_steps_of_the_workflow_run() {
-    let (shell, workflow) = (Shell::plain(), read("recipes/github-actions/rdma.yml"));
-    shell.copy_in("recipes/pytest");
+fn the_workflow_and_the_fixtures_that_users_copied_from_the_first_release_run() {
+    let (shell, workflow) = (Shell::plain(), read("testdata/kept/recipes/rdma.yml"));
+    shell.copy_in("testdata/kept/recipes");
     for (_, step) in workflow.lines().filter_map(|line| line.split_once(" run: ")) {
         if let Some((_, packages)) = step.split_once("apt-get install -y ") {
             shell.run(&format!("dpkg --status {packages}"));

@@ -45,7 +45,7 @@ fn run_block(shell: &Shell, Block { language, text }: &Block) -> bool {
             shell.write("example.toml", text);
             shell.run("softib run --topology example.toml -- ibv_devinfo");
         }
-        "c" | "json" | "mermaid" | "rust" | "text" | "toml" | "yaml" => return false,
+        "c" | "json" | "mermaid" | "python" | "rust" | "text" | "toml" | "yaml" => return false,
         other => panic!("a block of commands is `sh` or `console`; what is `{other}`?"),
     }
     true
