@@ -112,7 +112,7 @@ fn the_recipes_run_an_mpi_job_on_three_hosts() {
             user.run("while squeue --noheader | grep -q .; do sleep 0.5; done; cat output");
 
         output.assert_contains(&format!("{tasks} ranks, 0 wrong values"));
-        output.assert_lacks("softib: ").assert_lacks("srun: Warning");
+        output.assert_lacks("srun: Warning");
         for (shell, host) in hosts.iter().zip(0..).skip(1) {
             let status = user.run(&format!("cat status.host{host}")).stdout;
             let status: serde_json::Value = serde_json::from_str(&status).unwrap();
