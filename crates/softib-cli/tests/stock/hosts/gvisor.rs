@@ -60,6 +60,9 @@ fn mpi_runs_across_named_nodes() {
     let mpirun = format!(
         "mpirun --allow-run-as-root --host a,b --bind-to none {MPI_OVER_VERBS} collectives"
     );
-    let line = format!("HWLOC_SYNTHETIC='core:2 pu:1' softib run --nodes a,b -- {mpirun}");
+    let line = format!(
+        "mount -t tmpfs none /dev/pts
+         HWLOC_SYNTHETIC='core:2 pu:1' softib run --nodes a,b -- {mpirun}"
+    );
     sandboxed(&shell, &line).assert_contains("2 ranks, 0 wrong values");
 }
