@@ -28,6 +28,8 @@ test_packages() (
     trap 'rm -rf "$venv"' EXIT
     umask 022
     chmod 755 "$venv"
+    # Debian's rping races at exit.
+    PATH=$SOFTIB_TEST_CACHE/conda/bin:$PATH
     # Debian's pip and pytest serve it.
     /usr/bin/python3 -m venv --without-pip --system-site-packages "$venv" &&
         "$venv/bin/python" -m pip install --quiet --no-index "$dist"/softib-*.whl &&
