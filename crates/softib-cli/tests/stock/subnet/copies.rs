@@ -27,7 +27,8 @@ Ca 1 "B" # "b HCA-1"
 #[test]
 fn a_mellanox_cluster_keeps_its_rates_and_answers_vendor_attributes() {
     let shell = fabric(MELLANOX, "--sm none");
-    let log = start_opensm(&shell, "").stdout();
+    let opensm = start_opensm(&shell, "");
+    let log = opensm.stdout();
     assert!(!log.contains("ERR "), "{log}");
     assert_eq!(shell.run("hostname").stdout, "b\n");
     for (tool, shown) in [
