@@ -50,8 +50,9 @@ fn give(fabric: &mut Fabric, rule: &str) {
 
 fn send(fabric: &mut Fabric, from: &End, dgid: Gid, qpn: Qpn) {
     let headers = Headers::datagram(qpn, QKey(1), from.qpn);
-    fabric.handle_frame(
+    fabric.handle_frame_of(
         NOW,
+        Some(from.client),
         from.port,
         Frame { route: route(from, dgid), headers, payload: vec![1] },
     );
