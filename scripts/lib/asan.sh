@@ -19,8 +19,11 @@ build_with_asan() {
 wrap_in_asan() {
     install -D "$1" "$2/built/softib" && install -dm 1777 "$2/reports" || return
     # Every library's _init calls our __gmon_start__, so the runtime must start before any of them.
-    echo 'void __asan_init(void); __attribute__((constructor)) static void start(void) { __asan_init(); }' |
-        cc -x c - -shared -fPIC -nostartfiles -Wl,-z,initfirst -o "$2/built/start.so" || return
+    # The option log_path would call our mkdir too soon.
+    cc -x c - -shared -fPIC -nostartfiles -Wl,-z,initfirst -o "$2/built/start.so" <<START || return
+void __asan_init(void), __sanitizer_set_report_path(const char *);
+__attribute__((constructor)) static void start(void) { __asan_init(); __sanitizer_set_report_path("$2/reports/asan"); }
+START
     # `ip route` copies a string onto itself.
     install -m 644 /dev/stdin "$2/built/suppressions" <<<interceptor_name:strncpy || return
     # Stock programs leak, and perftest writes to buffers that softib has poisoned.
@@ -28,7 +31,7 @@ wrap_in_asan() {
     install /dev/stdin "$2/softib" <<WRAPPER
 #!/bin/sh
 export LD_PRELOAD="$(cc -print-file-name=libasan.so):$2/built/start.so"
-export ASAN_OPTIONS="detect_leaks=0:allow_user_poisoning=0:allocator_may_return_null=1:suppressions=$2/built/suppressions:log_path=$2/reports/asan"
+export ASAN_OPTIONS="detect_leaks=0:allow_user_poisoning=0:allocator_may_return_null=1:suppressions=$2/built/suppressions"
 exec "$2/built/softib" "\$@"
 WRAPPER
 }
