@@ -194,6 +194,7 @@ impl Adapter {
             poll_policy: poll_policy::PollPolicy::default(),
             leases: leases::GrantedLeases::new(),
             owes_answers: false,
+            is_held_up: false,
             epoch: 0,
             stall_timer: stalls::StallTimer::default(),
             _page_changes: Subscription::new(Arc::clone(&lock_free) as _),

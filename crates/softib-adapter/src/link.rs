@@ -133,7 +133,7 @@ impl TxState {
             run,
             length as usize,
             #[inline(always)]
-            |into| memory.gather_for_peer(payload, into),
+            |into| memory.gather(payload, into),
         )?;
         if direct {
             let packets = run.map_or(1, |mtu| mtu.packets(length)).into();
@@ -168,7 +168,7 @@ impl TxState {
         // The tap reads the ring and not the program's memory, which may have changed meanwhile.
         // A lost packet fails to fill its record, and so is never published.
         let outcome = sender.send(path.route_number, headers, run, length as usize, |into| {
-            memory.gather_for_peer(payload, into).map_err(Some)?;
+            memory.gather(payload, into).map_err(Some)?;
             tap.admits((index, orders), (headers, run), into.as_source()).then_some(()).ok_or(None)
         });
         if let Err(Some(fault)) = outcome {

@@ -75,40 +75,16 @@ impl Memory {
     }
 
     /// Copies a payload into `into`, which is as long as it.
-    #[inline]
+    #[inline(always)]
     pub fn gather(&self, payload: Payload<'_>, into: Target<'_>) -> Result<(), AccessFault> {
-        self.gather_by(payload, into, Region::read)
-    }
-
-    /// The same, into a ring.
-    #[inline(always)]
-    pub fn gather_for_peer(
-        &self,
-        payload: Payload<'_>,
-        into: Target<'_>,
-    ) -> Result<(), AccessFault> {
-        self.gather_by(
-            payload,
-            into,
-            #[inline(always)]
-            |region, offset, into| region.read_for_peer(offset, into),
-        )
-    }
-
-    #[inline(always)]
-    fn gather_by<'a>(
-        &self,
-        payload: Payload<'_>,
-        into: Target<'a>,
-        read: impl Fn(&Region, u64, Target<'a>) -> Result<(), BadAccess>,
-    ) -> Result<(), AccessFault> {
         match payload {
             Payload::Bytes(bytes) => into.copy_from(bytes.into()),
             Payload::Spans(spans) => {
                 let mut offset = 0;
                 for &span in spans {
                     let part = into.part(offset, span.length as usize).ok_or(AccessFault)?;
-                    read(self.region(span.memory)?, span.offset, part)
+                    self.region(span.memory)?
+                        .read(span.offset, part)
                         .map_err(|BadAccess| AccessFault)?;
                     offset += part.len();
                 }

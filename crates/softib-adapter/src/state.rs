@@ -60,6 +60,8 @@ pub(crate) struct AdapterState {
     pub leases: GrantedLeases,
     /// Whether records were taken that the senders have not yet been told are answered.
     pub owes_answers: bool,
+    /// Whether they were last told that the answers wait for the fabric.
+    pub is_held_up: bool,
     /// The last takeover by the fabric that the engine has caught up with.
     pub epoch: u64,
     pub stall_timer: StallTimer,
@@ -387,8 +389,12 @@ impl AdapterState {
     fn publish_answered(&mut self) {
         self.owes_answers = self.engine.has_transmit();
         let owes_all = self.owes_answers && (self.tx.paths.has_pending() || self.tx.is_tap_full());
+        let was_held_up = std::mem::replace(&mut self.is_held_up, owes_all);
         for receiver in &mut self.rx_rings {
             receiver.offer_room();
+            if owes_all || was_held_up {
+                receiver.consumer.publish_held_up(owes_all);
+            }
             // What is left to send may wait for a full ring. Only that ring's peer is then still owed an answer.
             let is_full =
                 |sender: &mut TxRing| sender.peer == receiver.peer && !sender.producer.has_room();

@@ -330,7 +330,8 @@ mod tests {
     #[test]
     fn messages_keep_their_order_whichever_way_each_goes() {
         let (mut sender, mut receiver) = with_control_ring();
-        let message = |index: usize| vec![index as u8; [1, 8, 20_000, 13, 900, 900, 900][index % 7]];
+        let message =
+            |index: usize| vec![index as u8; [1, 8, 20_000, 13, 900, 900, 900][index % 7]];
         let mut by_control_ring = 0;
         for batch in (0..2000).step_by(10) {
             for index in batch..batch + 10 {

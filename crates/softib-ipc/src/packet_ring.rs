@@ -182,7 +182,7 @@ impl TxRing {
     /// Whether a missing answer may only mean that the receiver has not run.
     ///
     /// Under steady traffic a ring is never all answered. So once the receiver has taken all that was in it at one
-    /// timeout, the next timeout counts. `awaited` remembers how much that was.
+    /// timeout, the next timeout counts, unless its answers wait for a path. `awaited` remembers how much that was.
     pub fn is_slow(&self, awaited: &mut Option<u32>) -> bool {
         self.is_slow_with(0, awaited)
     }
@@ -191,7 +191,7 @@ impl TxRing {
     pub fn is_slow_with(&self, queued: u32, awaited: &mut Option<u32>) -> bool {
         let caught_up = awaited
             .is_some_and(|awaited| self.producer.consumed().wrapping_sub(awaited) as i32 > 0);
-        if caught_up || queued == 0 && self.producer.is_answered() {
+        if caught_up && !self.producer.is_held_up() || queued == 0 && self.producer.is_answered() {
             *awaited = None;
             return false;
         }
@@ -394,6 +394,9 @@ mod tests {
         assert!(sender.is_slow(awaited), "it has taken the packet, but may not have answered");
         send(&mut sender, &mut number, &Route::default());
         arrived(&mut receiver);
+        receiver.consumer.publish_held_up(true);
+        assert!(sender.is_slow(awaited), "it has no path to answer by");
+        receiver.consumer.publish_held_up(false);
         assert!(!sender.is_slow(awaited));
         receiver.consumer.publish_answered();
         assert!(!sender.is_slow(awaited));

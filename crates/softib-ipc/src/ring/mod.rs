@@ -32,6 +32,7 @@ const SKIPS: u64 = 1 << 39;
 // Words that different sides write are two lines apart, since CPUs fetch lines in pairs.
 const CONSUMED_AT: usize = 0;
 const ANSWERED_AT: usize = 8;
+const HELD_UP_AT: usize = 16;
 const WANTS_ROOM_AT: usize = 2 * LINE;
 const ANNEX_AT: usize = 4 * LINE;
 const RECORDS_AT: usize = ANNEX_AT + 8 * ANNEX_WORDS;
@@ -338,6 +339,11 @@ impl<const N: usize> Producer<N> {
         self.consumed() != self.produced.records
     }
 
+    /// Whether the consumer [says](Consumer::publish_held_up) that its answers are waiting.
+    pub fn is_held_up(&self) -> bool {
+        self.memory.word(HELD_UP_AT).load(Relaxed) != 0
+    }
+
     /// Whether the consumer has taken every record and [answered](Consumer::publish_answered) it.
     pub fn is_answered(&self) -> bool {
         self.memory.word(ANSWERED_AT).load(Acquire) as u32 == self.produced.records
@@ -497,6 +503,12 @@ impl<const N: usize> Consumer<N> {
     #[inline]
     pub fn publish_answered(&self) {
         self.memory.word(ANSWERED_AT).store(u64::from(self.consumed.records), Release);
+    }
+
+    /// Tells the producer whether answers are waiting for the fabric, however many more records are taken.
+    #[inline]
+    pub fn publish_held_up(&self, is_held_up: bool) {
+        self.memory.word(HELD_UP_AT).store(is_held_up.into(), Relaxed);
     }
 
     /// Whether the producer found the ring full, and so needs waking now that records were taken.

@@ -17,10 +17,6 @@ pub(super) enum Operation<'a> {
     Read {
         into: usize,
     },
-    /// Into bytes that another core will read next.
-    ReadForPeer {
-        into: usize,
-    },
     Write {
         from: usize,
     },
@@ -39,7 +35,7 @@ impl Operation<'_> {
 
     fn skip(self, count: usize) -> Self {
         match self {
-            Self::Read { into } | Self::ReadForPeer { into } => Self::Read { into: into + count },
+            Self::Read { into } => Self::Read { into: into + count },
             Self::Write { from } => Self::Write { from: from + count },
             Self::Update { .. } => self,
         }
@@ -55,7 +51,6 @@ impl Operation<'_> {
         unsafe {
             match self {
                 Self::Read { into } => guarded::copy(into, address, length),
-                Self::ReadForPeer { into } => guarded::copy_for_another_core(into, address, length),
                 Self::Write { from } => guarded::copy(address, from, length),
                 Self::Update { change, old } => {
                     let Some(found) = guarded::update(address, change) else { return false };
@@ -74,9 +69,7 @@ impl Operation<'_> {
         // SAFETY: the caller's promise. An update's length is that of its word.
         unsafe {
             match self {
-                Self::Read { into } | Self::ReadForPeer { into } => {
-                    aside::force_read(into, address, length)
-                }
+                Self::Read { into } => aside::force_read(into, address, length),
                 Self::Write { from } => aside::force_write(address, from, length),
                 Self::Update { change, old } => {
                     aside::force_read(old.as_ptr() as usize, address, length) && {

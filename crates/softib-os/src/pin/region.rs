@@ -204,13 +204,6 @@ impl Region {
         unsafe { self.access(offset, into.len(), Operation::Read { into: into.address() }) }
     }
 
-    /// Like [`Self::read`], for bytes that another core will read next.
-    #[inline(always)]
-    pub fn read_for_peer(&self, offset: u64, into: Target<'_>) -> Result<(), BadAccess> {
-        // SAFETY: the view is valid for its length.
-        unsafe { self.access(offset, into.len(), Operation::ReadForPeer { into: into.address() }) }
-    }
-
     /// The end arrives last: programs spin on it to learn that the rest is there.
     #[inline(always)]
     pub fn write(&self, offset: u64, from: Source<'_>) -> Result<(), BadAccess> {
@@ -541,7 +534,7 @@ mod tests {
         };
         rustix::fs::ftruncate(&file, 0).unwrap();
         assert_eq!(region.write(0, [1; 100][..].into()), Err(BadAccess));
-        assert_eq!(region.read_for_peer(0, (&mut [0; 4096][..]).into()), Err(BadAccess));
+        assert_eq!(region.read(0, (&mut [0; 4096][..]).into()), Err(BadAccess));
         assert_eq!(region.update(0, |word| word), Err(BadAccess));
     }
 

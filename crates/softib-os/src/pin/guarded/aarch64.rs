@@ -2,8 +2,6 @@
 
 use std::arch::naked_asm;
 
-pub use self::copy as copy_for_another_core;
-
 /// Each routine is padded to this size, and does not assemble if it is longer.
 pub const ROUTINE_SIZE: usize = 256;
 pub const ROUTINES: [*const (); 2] = [copy_in_order as *const (), compare_exchange as *const ()];

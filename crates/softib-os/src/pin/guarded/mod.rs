@@ -10,7 +10,7 @@ mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 use self::aarch64 as arch;
-pub(super) use self::arch::{copy, copy_for_another_core, program_counter};
+pub(super) use self::arch::{copy, program_counter};
 #[cfg(target_arch = "x86_64")]
 use self::x86_64 as arch;
 
@@ -48,18 +48,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_copies_move_every_length_at_every_alignment_and_no_byte_more() {
+    fn a_copy_moves_every_length_at_every_alignment_and_no_byte_more() {
         let source: Vec<u8> = (0..5000).map(|index| (index % 255 + 1) as u8).collect();
         let cases = (0..=200).map(|length| (length % 7, length));
         for (offset, length) in cases.chain((0..=64).map(|offset| (offset, 2030 + 41 * offset))) {
-            for routine in [copy, copy_for_another_core] {
-                let mut bytes = vec![0u8; 5100];
-                let to = bytes.as_mut_ptr() as usize + offset;
-                // SAFETY: the vectors are distinct, and long enough.
-                assert!(unsafe { routine(to, source.as_ptr() as usize, length) });
-                assert_eq!(bytes[offset..][..length], source[..length]);
-                assert_eq!(bytes.iter().filter(|&&byte| byte != 0).count(), length);
-            }
+            let mut bytes = vec![0u8; 5100];
+            let to = bytes.as_mut_ptr() as usize + offset;
+            // SAFETY: the vectors are distinct, and long enough.
+            assert!(unsafe { copy(to, source.as_ptr() as usize, length) });
+            assert_eq!(bytes[offset..][..length], source[..length]);
+            assert_eq!(bytes.iter().filter(|&&byte| byte != 0).count(), length);
         }
     }
 }

@@ -4,12 +4,10 @@ use std::arch::{asm, naked_asm};
 
 /// Each routine is padded to this size, and does not assemble if it is longer.
 pub const ROUTINE_SIZE: usize = 256;
-pub const ROUTINES: [*const (); 3] =
-    [copy_in_order as *const (), stream_lines as *const (), compare_exchange as *const ()];
+pub const ROUTINES: [*const (); 2] = [copy_in_order as *const (), compare_exchange as *const ()];
 
-/// From here on, `rep movsb` and uncached stores pay for their start and their fence.
+/// From here on, `rep movsb` pays for its start.
 const BULK: usize = 2048;
-const LINE: usize = 64;
 
 pub fn program_counter(context: &mut libc::ucontext_t) -> &mut libc::greg_t {
     &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]
@@ -32,38 +30,6 @@ pub unsafe fn copy(to: usize, from: usize, length: usize) -> bool {
         );
     }
     succeeded != 0
-}
-
-/// Copies bytes that another core will read next.
-///
-/// AMD's cores share a cache only in small groups, and read lines from memory faster than from another group.
-/// Intel's share one, and going past it halves the speed.
-///
-/// # Safety
-/// As for [`copy`].
-#[inline(always)]
-pub unsafe fn copy_for_another_core(to: usize, from: usize, length: usize) -> bool {
-    // Only AMD's designs have SSE4a, and the answer is remembered without a lock.
-    if length >= BULK && is_x86_feature_detected!("sse4a") {
-        // SAFETY: the caller's promise.
-        return unsafe { copy_uncached(to, from, length) };
-    }
-    // SAFETY: the caller's promise.
-    unsafe { copy(to, from, length) }
-}
-
-/// # Safety
-/// As for [`copy`], and `length` is at least two lines.
-unsafe fn copy_uncached(to: usize, from: usize, length: usize) -> bool {
-    let head = to.wrapping_neg() % LINE;
-    let lines = (length - head) / LINE;
-    let end = head + lines * LINE;
-    // SAFETY: the three parts make up the caller's bytes, and the middle one is aligned.
-    unsafe {
-        copy(to, from, head)
-            && stream_lines(to + head, from + head, lines)
-            && copy(to + end, from + end, length - end)
-    }
 }
 
 /// Takes the length in `rcx`.
@@ -141,30 +107,6 @@ unsafe extern "C" fn copy_in_order() {
     );
 }
 
-#[unsafe(naked)]
-unsafe extern "C" fn stream_lines(to: usize, from: usize, lines: usize) -> bool {
-    naked_asm!(
-        "20:",
-        "movups xmm0, [rsi]",
-        "movups xmm1, [rsi + 16]",
-        "movups xmm2, [rsi + 32]",
-        "movups xmm3, [rsi + 48]",
-        "movntps [rdi], xmm0",
-        "movntps [rdi + 16], xmm1",
-        "movntps [rdi + 32], xmm2",
-        "movntps [rdi + 48], xmm3",
-        "add rsi, 64",
-        "add rdi, 64",
-        "dec rdx",
-        "jnz 20b",
-        "sfence",
-        "mov eax, 1",
-        "ret",
-        ".org 20b + {size}, 0xcc",
-        size = const ROUTINE_SIZE,
-    );
-}
-
 /// Leaves what it found in `expected`.
 #[unsafe(naked)]
 pub unsafe extern "C" fn compare_exchange(word: usize, expected: &mut u64, new: u64) -> bool {
@@ -182,5 +124,5 @@ pub unsafe extern "C" fn compare_exchange(word: usize, expected: &mut u64, new: 
 
 #[unsafe(naked)]
 pub unsafe extern "C" fn failed() -> bool {
-    naked_asm!("sfence", "xor eax, eax", "ret");
+    naked_asm!("xor eax, eax", "ret");
 }
