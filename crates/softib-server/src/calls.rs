@@ -370,6 +370,7 @@ impl<O: Observer> Server<O> {
             &mut self.store,
         )?;
         if let Some(Peer::Adapter(first)) = beside
+            && first != client
             && let Some(adapter) = self.adapters.get_mut(first)
         {
             adapter.shards.push(client);

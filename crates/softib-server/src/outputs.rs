@@ -139,8 +139,12 @@ impl<O: Observer> Server<O> {
     /// Relays all that `client` has sent, held back or not.
     pub(crate) fn relay_from(&mut self, client: ClientId) {
         for shard in self.adapters.get(client).map(|it| it.shards.clone()).unwrap_or_default() {
-            self.relay_from(shard);
+            self.relay_ring(shard);
         }
+        self.relay_ring(client);
+    }
+
+    fn relay_ring(&mut self, client: ClientId) {
         let mut batches = 0;
         while batches < BATCHES_PER_RING && self.relay_batch(client) {
             batches += 1;

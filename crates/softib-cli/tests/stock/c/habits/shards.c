@@ -47,7 +47,11 @@ static struct loop open_two(void)
 	first = open_loop(open_device());
 	on_new_thread(open_beside, &second);
 	echo(&second, 1);
-	CHECK(adapters() == (sysconf(_SC_NPROCESSORS_ONLN) > 1 ? 2 : 1));
+	/* A thread takes its name only once it runs. */
+	int expected = sysconf(_SC_NPROCESSORS_ONLN) > 1 ? 2 : 1;
+	for (int tries = 0; tries < 10000 && adapters() < expected; tries++)
+		usleep(1000);
+	CHECK(adapters() == expected);
 	return second;
 }
 
