@@ -25,7 +25,7 @@ bare_udp() {
     ip netns exec "$lan-2" taskset -c 1 "$program" send 203.0.113.1 && wait $!
 }
 
-row udp-write-bw MiB/s '>= 0.6' \
+row udp-write-bw MiB/s '>= 0.7' \
     'ib_write_bw, 64 KiB, over UDP' 'on_lan none udp_perftest_column 4 ib_write_bw -N -s 65536 -n 20000' \
     'bare segmented UDP' 'on_lan none bare_udp'
 for verb in write read; do

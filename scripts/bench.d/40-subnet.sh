@@ -59,4 +59,4 @@ for engine in minhop ftree; do
         'the same on ibsim' "subnet_up_on_ibsim $engine"
 done
 row subnet-memory KiB '<= 1' 'peak memory per idle host, of 10,000' kibibytes_per_host 'the budget' 'echo 20'
-row subnet-load s '' 'loading and routing 10,000 hosts' 'load_seconds 10000' 'the same for 648' 'load_seconds 648'
+row subnet-load s '<= 20' 'loading and routing 10,000 hosts' 'load_seconds 10000' 'the same for 648' 'load_seconds 648'
