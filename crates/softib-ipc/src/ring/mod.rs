@@ -19,8 +19,8 @@ pub const HEAD_CAPACITY: usize = LINE - 8;
 pub const SIZE: usize = size_with_bulk(256 << 10);
 /// The longest payload in such a ring.
 pub const MAX_PAYLOAD: usize = <Producer>::MAX_PAYLOAD;
-/// What such a ring keeps in memory with its smallest window, which holds two packets.
-pub const LEAST_RESIDENT: usize = 4 * PAGE + 512;
+/// What such a ring keeps in memory with its smallest window, whose records still carry runs of two packets.
+pub const LEAST_RESIDENT: usize = 8 * PAGE + 512;
 pub const ANNEX_WORDS: usize = 288;
 
 const LINE: usize = 64;
