@@ -81,7 +81,7 @@ fn records_stay_intact_while_the_window_changes_and_its_memory_is_given_back() {
     let mut consumer = Consumer::open(&file).unwrap();
     let resident = || 512 * rustix::fs::fstat(&file).unwrap().st_blocks as usize;
     let (mut in_flight, mut sent) = (std::collections::VecDeque::new(), 0);
-    for limit in [SIZE, LEAST_RESIDENT, 50_000, SIZE - 1, 20_000, SIZE, LEAST_RESIDENT] {
+    for limit in [SIZE, LEAST_RESIDENT, 50_000, SIZE - 1, 40_000, SIZE, LEAST_RESIDENT] {
         for round in 0..600 {
             producer.limit_resident(limit);
             while in_flight.len() <= round % 40 && producer.has_room() {
