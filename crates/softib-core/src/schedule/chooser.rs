@@ -48,7 +48,7 @@ const MIDDLING: Style = Style {
     least_odds: 0.0,
 };
 const LONG: Style = Style {
-    delay: Duration::from_millis(4),
+    delay: Duration::from_millis(7),
     visits_to_halve: 0.5,
     choices_to_halve: 4.0,
     least_odds: 0.0,
