@@ -16,18 +16,18 @@ tcp_microseconds() {
         awk '$1 == "latency" { print $3 / 1000 }'
 }
 
-row send-lat us '<= 1.2' \
+placed_row send-lat us '<= 1.2' \
     'ib_send_lat, 8 B' 'perftest_column 5 ib_send_lat -s 8 -n 200000' \
     'UCX tag_lat' 'ucx latency -t tag_lat -s 8 -n 200000'
-row send-rate M/s '>= 1' \
+placed_row send-rate M/s '>= 1' \
     'ib_send_bw, 8 B' 'perftest_column 5 ib_send_bw -N -s 8 -n 2000000' \
     'UCX tag_bw' 'ucx rate -t tag_bw -s 8 -n 2000000'
 
 for verb in send write read; do
-    row "$verb-bw-64k" MiB/s '>= 1.3' \
+    placed_row "$verb-bw-64k" MiB/s '>= 1.3' \
         "ib_${verb}_bw, 64 KiB" "perftest_column 4 ib_${verb}_bw -N -s 65536 -n 50000" \
         'UCX tag_bw' 'ucx bandwidth -t tag_bw -s 65536 -n 50000 -w 1000'
-    row "$verb-bw-1m" MiB/s '>= 1.3' \
+    placed_row "$verb-bw-1m" MiB/s '>= 1.3' \
         "ib_${verb}_bw, 1 MiB" "perftest_column 4 ib_${verb}_bw -N -s 1048576 -n 3000" \
         'UCX tag_bw' 'ucx bandwidth -t tag_bw -s 1048576 -n 3000 -w 100'
 done

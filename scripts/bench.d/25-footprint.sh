@@ -3,14 +3,6 @@
 # shellcheck disable=SC2016 # $PORT belongs to the shell that `pair` starts.
 . scripts/lib/measure.sh
 
-# compiled SOURCE FLAGS...: prints the path of the program.
-compiled() {
-    local program
-    program=$BENCH_TMP/$(basename "$1" .c)
-    [[ -x $program ]] || cc -O1 -o "$program" "$@" >&2 || return
-    echo "$program"
-}
-
 footprint() { softib run -- "$(compiled scripts/lib/footprint.c -pthread -libverbs)" "$@"; }
 
 allocations() {
@@ -37,6 +29,9 @@ row shared-memory KiB '' \
 row bulk-memory MiB '<= 5' \
     'Memory of 64 processes, bulk data between all' 'footprint bulk 64' \
     'the same for 16' 'footprint bulk 16'
+row bulk-time s '' \
+    'Time of 64 processes, bulk data between all' 'seconds footprint bulk 64' \
+    'the same for 16, with a seventeenth of the data' 'seconds footprint bulk 16'
 row allocations calls '' 'Allocations in 100,000 messages' allocations 'one a message' 'echo 100000'
 row system-calls calls '' 'System calls in 1,000 round trips' system_calls 'one a round trip' 'echo 1000'
 

@@ -18,16 +18,20 @@ udp_perftest_column() {
     ip netns exec "$lan-1" pair "$line" "ip netns exec $lan-2 $line 203.0.113.1" | perftest_result "$1"
 }
 
+# bare_udp send|write
 bare_udp() {
     local program=$BENCH_TMP/udp-stream
     [[ -x $program ]] || cc -O2 -o "$program" scripts/lib/udp-stream.c || return
     ip netns exec "$lan-1" taskset -c 0 "$program" receive 203.0.113.1 &
-    ip netns exec "$lan-2" taskset -c 1 "$program" send 203.0.113.1 && wait $!
+    ip netns exec "$lan-2" taskset -c 1 "$program" "$1" 203.0.113.1 && wait $!
 }
 
 row udp-write-bw MiB/s '>= 0.7' \
     'ib_write_bw, 64 KiB, over UDP' 'on_lan none udp_perftest_column 4 ib_write_bw -N -s 65536 -n 20000' \
-    'bare segmented UDP' 'on_lan none bare_udp'
+    'bare segmented UDP' 'on_lan none bare_udp send'
+row udp-write-bound MiB/s '' \
+    'Bare UDP in the packets of those writes' 'on_lan none bare_udp write' \
+    'bare segmented UDP' 'on_lan none bare_udp send'
 for verb in write read; do
     row "udp-$verb-loss" MiB/s '>= 0.25' \
         "ib_${verb}_bw, 64 KiB, 1% loss each way" "on_lan 1 udp_perftest_column 4 ib_${verb}_bw -N -s 65536 -n 5000" \

@@ -26,13 +26,13 @@ write_bw_under_rule() {
     launcher="softib run --topology $BENCH_TMP/rule.toml --" perftest_column 4 ib_write_bw -N -s 65536 -n 50000
 }
 
-row rule-elsewhere-bw MiB/s '>= 0.95' \
+placed_row rule-elsewhere-bw MiB/s '>= 0.95' \
     'ib_write_bw, 64 KiB, under a rule that names other nodes' 'write_bw_under_rule "drop data from=b to=c"' \
     'no rule' write_bw_under
-row rule-drop-bw MiB/s '>= 0.5' \
+placed_row rule-drop-bw MiB/s '>= 0.5' \
     'ib_write_bw, 64 KiB, under drop data rate=0.1%' 'write_bw_under_rule "drop data rate=0.1%"' \
     'no rule' write_bw_under
-row capture-bw MiB/s '>= 0.5' \
+placed_row capture-bw MiB/s '>= 0.5' \
     'ib_write_bw, 64 KiB, captured at a snap length of 128' \
     'write_bw_under --capture "$BENCH_TMP/bw.pcapng" --snap-length 128' \
     'no capture' write_bw_under
