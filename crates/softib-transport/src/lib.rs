@@ -57,7 +57,7 @@ pub use queue_log::Position;
 pub use queues::cq::CqTemplate;
 pub use queues::delay::CompletionDelay;
 pub use replica::{Journal, Packet, Reach, Replica};
-pub use run::split_run;
+pub use run::{packet_of_run, split_run};
 pub use shards::Keys;
 pub use usage::{COUNTERS_PER_DEVICE, Counted, DeviceUsage, LocalUsage};
 pub use work::*;

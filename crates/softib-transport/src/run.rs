@@ -11,15 +11,18 @@ pub fn split_run(
     length: u32,
     mtu: Mtu,
 ) -> impl Iterator<Item = (Headers, Range<u32>)> + use<> {
-    let (run, count) = (*headers, mtu.packets(length));
-    (0..count).map(move |index| {
-        let start = index * mtu.bytes();
-        let bytes = start..start + (length - start).min(mtu.bytes());
-        let mut packet = narrow(&run, index == 0, index + 1 == count);
-        packet.bth.psn = run.bth.psn.plus(index);
-        packet.bth.pad_count = Bth::pad_for(bytes.len());
-        (packet, bytes)
-    })
+    let run = *headers;
+    (0..mtu.packets(length)).map(move |index| packet_of_run(&run, length, mtu, index))
+}
+
+/// The one of those with this index.
+pub fn packet_of_run(run: &Headers, length: u32, mtu: Mtu, index: u32) -> (Headers, Range<u32>) {
+    let start = index * mtu.bytes();
+    let bytes = start..start + (length - start).min(mtu.bytes());
+    let mut packet = narrow(run, index == 0, bytes.end == length);
+    packet.bth.psn = run.bth.psn.plus(index);
+    packet.bth.pad_count = Bth::pad_for(bytes.len());
+    (packet, bytes)
 }
 
 fn narrow(run: &Headers, is_first: bool, is_last: bool) -> Headers {

@@ -16,8 +16,9 @@ use softib_core::device::LinkLayer;
 use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
 use softib_fabric::fabric::Excerpt;
+use softib_wire::packet::Position::Middle;
 use softib_wire::packet::{
-    EtherType, Ethernet, Grh, Headers, Icrc, Link, Lrh, Network, Packet, Udp,
+    EtherType, Ethernet, Grh, Headers, Icrc, Link, Lrh, Network, Operation, Packet, Udp,
 };
 use softib_wire::{Gid, Lid, Qpn};
 use zerocopy::IntoBytes;
@@ -26,6 +27,8 @@ use super::erf;
 
 /// Output is handed on in pieces of about this size, each ending with a whole block.
 const BATCH_LEN: usize = 64 << 10;
+/// What precedes the data in an Enhanced Packet Block.
+const BLOCK_HEADER_LEN: usize = 28;
 const MAX_COMMENT_LEN: usize = 2000;
 const MAX_COMMENTS: usize = 32;
 /// Of a frame that only carries comments: IEEE's number for local experiments.
@@ -74,26 +77,68 @@ impl<W: Write> Writer<W> {
             frame.payload.len(),
             corrupt,
         )
+        .map(drop)
     }
 
     /// Adds each packet of an excerpt that was taken with this file's snap length.
     pub fn excerpt(&mut self, time: Instant, excerpt: &Excerpt, corrupt: bool) -> io::Result<()> {
         let mut packet = packet_of(&excerpt.route, excerpt.headers, &[]);
-        for (headers, start, payload_len) in excerpt.packets() {
+        let (mut next, last) = (0, excerpt.count() - 1);
+        while next <= last
+            && let Some((headers, start, payload_len)) = excerpt.packet(next)
+        {
             (packet.headers, packet.payload) = (headers, start);
-            self.packet(time, &packet, payload_len as usize, corrupt)?;
+            let cut = self.packet(time, &packet, payload_len as usize, corrupt)?;
+            next += 1;
+            let is_middle = headers.bth.opcode.operation().map(Operation::position) == Some(Middle);
+            if let Some(payload_at) = cut.filter(|_| is_middle && self.comments.is_empty()) {
+                let starts = (next..last).map_while(|index| excerpt.start(index));
+                self.repeat_held(&headers, payload_at, starts)?;
+                next = next.max(last);
+            }
+        }
+        Ok(())
+    }
+
+    /// Follows the held packet, which is cut short, with its like: they differ only in their PSNs and payloads.
+    ///
+    /// Most packets of a long message are such, and copying a block is several times quicker than making one.
+    fn repeat_held<'a>(
+        &mut self,
+        headers: &Headers,
+        payload_at: usize,
+        starts: impl Iterator<Item = &'a [u8]>,
+    ) -> io::Result<()> {
+        let mut starts = starts.peekable();
+        if starts.peek().is_none() {
+            return Ok(());
+        }
+        let begin = self.blocks.get_ref().len();
+        self.write_held()?;
+        let (output, captured_len) = (self.blocks.get_mut(), self.spare.len());
+        let (block, bth_at) = (begin..output.len(), payload_at - headers.wire_len());
+        let mut bth = headers.bth;
+        for start in starts {
+            let data_at = output.len() + BLOCK_HEADER_LEN;
+            output.extend_from_within(block.clone());
+            let data = &mut output[data_at..][..captured_len];
+            bth.psn = bth.psn.plus(1);
+            overwrite(data, bth_at, &bth.to_bytes());
+            overwrite(data, payload_at, start);
         }
         Ok(())
     }
 
     /// The packet holds as much of its `payload_len` bytes as the snap length can show.
+    ///
+    /// If that is not all, it says where in the captured data the payload begins.
     fn packet(
         &mut self,
         time: Instant,
         packet: &Packet<'_>,
         payload_len: usize,
         corrupt: bool,
-    ) -> io::Result<()> {
+    ) -> io::Result<Option<usize>> {
         if self.held.is_some() {
             self.release()?;
         }
@@ -103,16 +148,17 @@ impl<W: Write> Writer<W> {
         let mut data = std::mem::take(&mut self.spare);
         data.resize(front + packet.wire_len(), 0);
         let start = packet.payload;
-        let len = if start.len() == payload_len {
+        let (len, cut) = if start.len() == payload_len {
             let len = packet.emit(&mut data[front..]).map_err(io::Error::other)?;
             // This byte is in the ICRC whether or not a VCRC follows it.
             data[front + len - Icrc::LEN] ^= u8::from(corrupt);
-            len
+            (len, None)
         } else {
             let whole = u16::try_from(payload_len).map_err(io::Error::other)?;
             let at = packet.emit_headers(whole, &mut data[front..]).map_err(io::Error::other)?;
             data[front + at..][..start.len()].copy_from_slice(start);
-            packet.wire_len() - start.len().next_multiple_of(4) + payload_len.next_multiple_of(4)
+            let missing = payload_len.next_multiple_of(4) - start.len().next_multiple_of(4);
+            (packet.wire_len() + missing, Some(front + at))
         };
         let (timestamp, captured_len) = (self.timestamp(time), len.min(self.snap_len));
         if is_native {
@@ -120,7 +166,7 @@ impl<W: Write> Writer<W> {
                 .copy_from_slice(erf::Header::infiniband(timestamp, captured_len, len).as_bytes());
         }
         data.truncate(front + captured_len);
-        self.hold(link_type, timestamp, data, front + len)
+        self.hold(link_type, timestamp, data, front + len).map(|()| cut)
     }
 
     /// Adds a comment to the packet before it, or if that has been flushed, to the one after it.
@@ -200,13 +246,18 @@ impl<W: Write> Writer<W> {
         if self.held.is_none() && !self.comments.is_empty() {
             self.hold_note()?;
         }
+        self.write_held()?;
+        if self.blocks.get_ref().len() >= BATCH_LEN { self.hand_on() } else { Ok(()) }
+    }
+
+    /// Leaves its data in `spare`.
+    fn write_held(&mut self) -> io::Result<()> {
         let Some(mut block) = self.held.take() else { return Ok(()) };
         let comments = self.comments.drain(..).map(|text| CommonOption::Comment(text.into()));
         block.options.extend(comments.map(EnhancedPacketOption::Common));
         self.spare = std::mem::take(&mut block.data).into_owned();
         let block = EnhancedPacketBlock { data: self.spare[..].into(), ..block };
-        self.blocks.write_pcapng_block(block).map_err(io::Error::other)?;
-        if self.blocks.get_ref().len() >= BATCH_LEN { self.hand_on() } else { Ok(()) }
+        self.blocks.write_pcapng_block(block).map(drop).map_err(io::Error::other)
     }
 
     fn hand_on(&mut self) -> io::Result<()> {
@@ -214,6 +265,13 @@ impl<W: Write> Writer<W> {
         self.blocks.get_mut().clear();
         result
     }
+}
+
+/// As much of `bytes` as `data` reaches.
+fn overwrite(data: &mut [u8], at: usize, bytes: &[u8]) {
+    let room = data.get_mut(at..).unwrap_or_default();
+    let len = room.len().min(bytes.len());
+    room[..len].copy_from_slice(&bytes[..len]);
 }
 
 fn packet_of<'a>(route: &Route, headers: Headers, payload: &'a [u8]) -> Packet<'a> {

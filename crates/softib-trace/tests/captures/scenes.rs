@@ -164,11 +164,11 @@ fn a_snap_length_keeps_the_true_length() {
 #[test]
 fn an_excerpt_of_a_run_gives_the_start_of_each_whole_packet() {
     let Frame { route, headers, .. } = send(A, B, 7);
-    let payload: Vec<u8> = (0..601).map(|index| (index % 251) as u8).collect();
+    let payload: Vec<u8> = (0..1369).map(|index| (index % 251) as u8).collect();
     let packets = |snap_length: u32| {
         let starts = payload.chunks(256).flat_map(|it| it.iter().take(snap_length as usize));
         let (run, bytes) = (Some(Mtu::B256), starts.copied().collect());
-        let excerpt = Excerpt { route, headers, length: 601, run, snap_length, bytes };
+        let excerpt = Excerpt { route, headers, length: 1369, run, snap_length, bytes };
         let file =
             written(Some(snap_length), |it| it.excerpt(Instant(0), &excerpt, false).unwrap());
         let (mut reader, mut packets) = (PcapNgReader::new(&file[..]).unwrap(), Vec::new());
@@ -182,9 +182,11 @@ fn an_excerpt_of_a_run_gives_the_start_of_each_whole_packet() {
     let (whole, lines) = packets(1000);
     let seen =
         lines.iter().map(|line| json!([line["opcode"], line["psn"], line["length"], line["icrc"]]));
-    let expected = [json!([0, 7, 256, "ok"]), json!([1, 8, 256, "ok"]), json!([2, 9, 89, "ok"])];
-    assert_eq!(Vec::from_iter(seen), expected);
-    for snap_length in [1, 88, 89, 114, 255, 280] {
+    let middles = (8..12).map(|psn| json!([1, psn, 256, "ok"]));
+    let expected =
+        [json!([0, 7, 256, "ok"])].into_iter().chain(middles).chain([json!([2, 12, 89, "ok"])]);
+    assert_eq!(Vec::from_iter(seen), Vec::from_iter(expected));
+    for snap_length in [1, 18, 21, 88, 89, 114, 255, 280] {
         let cut = |(length, bytes): &(u32, Vec<u8>)| {
             (*length, bytes.iter().copied().take(snap_length).collect())
         };
