@@ -4,8 +4,10 @@
 //! ours readable exactly while the file has something to read. The pipe's inode number names the
 //! file and its `SIGIO` setting tells its kind, so `dup`, `fork`, `poll` and `close` need no hooks.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::OFlags;
 use rustix::pipe::PipeFlags;
@@ -43,6 +45,9 @@ impl Kind {
     }
 }
 
+/// Recent rdma_cm files, each a descriptor above an inode number. Knowing one again takes one system call and not two.
+static CHANNELS: [AtomicU64; 16] = [const { AtomicU64::new(0) }; _];
+
 fn is_pipe(mode: u32) -> bool {
     mode & libc::S_IFMT == libc::S_IFIFO
 }
@@ -72,8 +77,20 @@ impl<'fd> File<'fd> {
     /// The emulated file that `pipe` is, if it is one.
     #[inline]
     pub fn of(pipe: BorrowedFd<'fd>) -> Option<Self> {
-        let kind = Kind::of(pipe)?;
-        Some(Self { id: id_of(pipe)?, pipe, kind })
+        let number = u64::from(pipe.as_raw_fd().cast_unsigned());
+        let (slot, tag) = (&CHANNELS[number as usize % CHANNELS.len()], number << 32);
+        let known = slot.load(Relaxed);
+        if known != 0 && known >> 32 == number {
+            if id_of(pipe) == Some(FileId(known ^ tag)) {
+                return Some(Self { id: FileId(known ^ tag), pipe, kind: Kind::RdmaCm });
+            }
+            slot.store(0, Relaxed);
+        }
+        let file = Self { kind: Kind::of(pipe)?, id: id_of(pipe)?, pipe };
+        if file.is_rdma_cm() && file.id.0 >> 32 == 0 {
+            slot.store(tag | file.id.0, Relaxed);
+        }
+        Some(file)
     }
 
     pub fn is_rdma_cm(self) -> bool {

@@ -1,6 +1,7 @@
 //! Whole messages, with descriptors, over a Unix stream socket.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -22,6 +23,8 @@ pub const MAX_DESCRIPTORS: usize = 8;
 const MAX_MESSAGE: usize = 256 << 20;
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 const MOST_PAUSES: u32 = 5000;
+/// For a request and its call site.
+const SPARE_BUFFERS: usize = 2;
 const READ_SIZE: usize = 8 << 10;
 /// The message's length, in four bytes, and its number of descriptors.
 const PREFIX: usize = 5;
@@ -40,6 +43,8 @@ pub struct Channel {
     received_descriptors: VecDeque<OwnedFd>,
     /// Each with its prefix, less what the socket has taken.
     unsent: VecDeque<Message>,
+    /// Those of messages that went by the control ring, and so are small.
+    spare_buffers: Vec<Vec<u8>>,
     /// Whether the socket has taken a part of the first of them.
     is_midway: bool,
     /// How many messages have gone and come by the socket, wrapping.
@@ -58,6 +63,7 @@ impl Channel {
             received: Vec::new(),
             received_descriptors: VecDeque::new(),
             unsent: VecDeque::new(),
+            spare_buffers: Vec::new(),
             is_midway: false,
             sent: 0,
             taken: 0,
@@ -95,10 +101,27 @@ impl Channel {
 
     /// Queues a message for [`Self::flush`].
     pub fn push(&mut self, bytes: &[u8], descriptors: Vec<OwnedFd>) {
+        let Ok(()) = self.push_with::<Infallible>(descriptors, |buffer| {
+            buffer.extend_from_slice(bytes);
+            Ok(())
+        });
+    }
+
+    /// The same for the bytes that `write` appends to a buffer.
+    pub fn push_with<E>(
+        &mut self,
+        descriptors: Vec<OwnedFd>,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
         assert!(descriptors.len() <= MAX_DESCRIPTORS);
-        let length = u32::try_from(bytes.len()).unwrap_or(u32::MAX);
-        let bytes = [&length.to_le_bytes()[..], &[descriptors.len() as u8], bytes].concat();
+        let mut bytes = self.spare_buffers.pop().unwrap_or_default();
+        bytes.clear();
+        bytes.extend([0, 0, 0, 0, descriptors.len() as u8]);
+        write(&mut bytes)?;
+        let length = u32::try_from(bytes.len() - PREFIX).unwrap_or(u32::MAX);
+        bytes[..size_of::<u32>()].copy_from_slice(&length.to_le_bytes());
         self.unsent.push_back(Message { bytes, descriptors });
+        Ok(())
     }
 
     /// How many messages the socket has yet to take.
@@ -129,7 +152,8 @@ impl Channel {
             && bytes.len() > PREFIX
             && control_ring.push(&bytes[PREFIX..], self.sent)
         {
-            self.unsent.pop_front();
+            let sent = self.unsent.pop_front().map(|message| message.bytes);
+            self.spare_buffers.extend(sent.filter(|_| self.spare_buffers.len() < SPARE_BUFFERS));
         }
         // Only now, since the peer may have stopped looking just before it could see them.
         let epoch = control_ring.peer_epoch();

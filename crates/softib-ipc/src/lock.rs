@@ -155,9 +155,10 @@ impl<T> Lock<T> {
     /// Whether this thread holds it, and so must not ask for it again.
     pub fn is_held(&self) -> bool {
         let thread = this_thread();
-        let is_own = |slot: usize| self.slot_owners[slot].load(Relaxed) == thread;
-        self.holder.load(Relaxed) == thread
-            || (0..SLOTS).any(|slot| is_own(slot) && self.flags[slot].load(Relaxed))
+        // Slots are given out in order, and most locks have none.
+        let owners = self.slot_owners.iter().map(|owner| owner.load(Relaxed));
+        let slot = owners.take_while(|&owner| owner != 0).position(|owner| owner == thread);
+        self.holder.load(Relaxed) == thread || slot.is_some_and(|it| self.flags[it].load(Relaxed))
     }
 }
 

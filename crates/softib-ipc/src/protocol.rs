@@ -232,8 +232,9 @@ pub fn push(
     value: &impl Serialize,
     descriptors: Vec<OwnedFd>,
 ) -> io::Result<()> {
-    channel.push(&postcard::to_stdvec(value).map_err(invalid)?, descriptors);
-    Ok(())
+    channel
+        .push_with(descriptors, |buffer| postcard::to_io(value, buffer).map(drop))
+        .map_err(invalid)
 }
 
 pub fn decode<T: DeserializeOwned>(message: &Message) -> io::Result<T> {

@@ -195,8 +195,8 @@ impl ResolvedPath {
 
 /// The port's entry for `pkey`'s partition. Full membership wins.
 pub(crate) fn find_pkey(port: &Port, pkey: PKey) -> Option<(u16, PKey)> {
-    (0..=u16::MAX)
+    let mut members = (0..=u16::MAX)
         .zip(port.pkeys.iter().copied())
-        .filter(|(_, entry)| entry.partition() == pkey.partition() && pkey.partition() != 0)
-        .min_by_key(|(_, entry)| !entry.is_full_member())
+        .filter(|(_, entry)| entry.partition() == pkey.partition() && pkey.partition() != 0);
+    members.clone().find(|(_, entry)| entry.is_full_member()).or_else(|| members.next())
 }

@@ -101,10 +101,9 @@ impl Channels {
     /// Takes out the subject's notifications, oldest first.
     pub fn withdraw(&mut self, file: FileId, subject: Subject) -> Vec<Notification> {
         let Some(channel) = self.channels.get_mut(&file) else { return Vec::new() };
-        let (theirs, others): (VecDeque<_>, _) =
-            channel.window.drain(..).partition(|entry| entry.subject == subject);
-        channel.window = others;
-        let mut withdrawn: Vec<_> = theirs.into_iter().map(|entry| entry.notification).collect();
+        let theirs = channel.window.iter().filter(|entry| entry.subject == subject);
+        let mut withdrawn: Vec<_> = theirs.map(|entry| entry.notification.clone()).collect();
+        channel.window.retain(|entry| entry.subject != subject);
         withdrawn.extend(channel.behind.withdraw(subject));
         if !withdrawn.is_empty() {
             self.refill(file);
