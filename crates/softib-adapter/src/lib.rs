@@ -167,6 +167,7 @@ impl Adapter {
             clock,
             doorbell,
             polls: AtomicU64::new(0),
+            is_yielding: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             has_failing_data_verbs: AtomicBool::new(false),
             has_posted_accept: AtomicBool::new(false),
@@ -449,10 +450,12 @@ impl Adapter {
     /// Whether this thread is in the middle of a call, and so was interrupted by whatever asks: a signal handler, or
     /// the program's allocator. Another call would wait for ever.
     pub fn is_in_use_here(&self) -> bool {
-        let is_held = |it: Arc<Shared>| {
+        let is_held = |it: &Shared| {
             it.state.is_held() || it.resolver.is_held() || it.lock_free.caller.is_held()
         };
-        self.shared.shards.iter().any(is_held) || self.shared.shards.is_held()
+        is_held(&self.shared)
+            || self.shared.others().any(|it| is_held(&it))
+            || self.shared.shards.is_held()
     }
 
     /// Fails if nobody would answer this RoCE port's ARP or neighbor discovery for `gid`.

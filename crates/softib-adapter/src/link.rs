@@ -197,7 +197,10 @@ impl TxState {
                 self.has_met_pause = true;
                 Room::Full
             }
-            (Resolution::Paced { .. }, ..) => Room::Paced,
+            (Resolution::Paced { longest_run, .. }, ..) => {
+                let fits = self.paths.rings[path.ring].producer.longest_payload() as u32;
+                Room::Paced((longest_run.min(fits) / mtu.bytes()).max(1))
+            }
             _ => Room::Packet,
         }
     }
@@ -318,14 +321,15 @@ impl PacketOutput for ShmLink<'_> {
             Resolution::Direct { .. } | Resolution::Tapped { .. } => {
                 paths.rings[path.ring].is_slow(mark)
             }
-            Resolution::Relay { owner: Some(owner) } | Resolution::Paced { owner: Some(owner) } => {
+            Resolution::Relay { owner: Some(owner) }
+            | Resolution::Paced { owner: Some(owner), .. } => {
                 // The fabric keeps the note on this stall. Ours only says that there is one.
                 let is_slow = paths.is_relayed_owner_slow(owner, mark.is_none());
                 *mark = is_slow.then_some(0);
                 is_slow
             }
             Resolution::Relay { owner: None }
-            | Resolution::Paced { owner: None }
+            | Resolution::Paced { owner: None, .. }
             | Resolution::Network => false,
         }
     }
@@ -349,7 +353,7 @@ impl PacketOutput for ShmLink<'_> {
             resolution,
             Resolution::Network
                 | Resolution::Relay { owner: None }
-                | Resolution::Paced { owner: None }
+                | Resolution::Paced { owner: None, .. }
         )
     }
 }

@@ -21,6 +21,8 @@ pub(crate) struct LockFreeState {
     pub clock: Clock,
     pub doorbell: Doorbell,
     pub polls: AtomicU64,
+    /// Whether a polling thread has given up its CPU, and will poll again as soon as it has one.
+    pub is_yielding: AtomicBool,
     pub closed: AtomicBool,
     pub has_failing_data_verbs: AtomicBool,
     /// Whether the fabric may have yet to send a REP or an RTU for us.

@@ -15,6 +15,10 @@ pub(crate) enum Batch {
 
 /// A polling program reads the clock once in this many polls.
 pub(crate) const POLLS_PER_ROUND: u64 = 16;
+/// With up to this many, each record is worth waking for at once. With more, taking them in batches is quicker.
+pub(crate) const FEW_PEERS: usize = 8;
+/// A look at this many rings counts as one more poll, so that a round takes about as long with any number of peers.
+pub(crate) const RINGS_PER_POLL: u64 = 4;
 /// A program whose round of polls takes longer than this is not spinning, and cannot be relied on.
 const LONGEST_SPINNING_ROUND: Duration = Duration::from_micros(250);
 /// A peer that was polling, and leaves a record untouched for this long, has probably stopped.
@@ -36,7 +40,7 @@ const MOST_STOCKED_POLLS: u32 = 2 * Batch::Some as u32;
 const CLOCK_LASTS: u64 = 6000;
 /// In CPU ticks: how long to leave a streaming sender alone. Each look takes away the cache line that it is about to
 /// write, and each record taken by itself costs an acknowledgement of its own.
-const GATHERING: u64 = 2000;
+const GATHERING: u64 = 4000;
 
 #[derive(Debug, Default)]
 pub(crate) struct PollPolicy {
@@ -78,9 +82,10 @@ impl PollPolicy {
         self.reading.0
     }
 
-    /// Says whether the last round of polls was quick enough to rely on.
-    pub fn begin_round(&mut self, now: Instant, clock: &Clock) -> bool {
-        clock.real(now - std::mem::replace(&mut self.round_began, now)) < LONGEST_SPINNING_ROUND
+    /// Says whether the last `rounds` of polls were quick enough to rely on.
+    pub fn begin_round(&mut self, now: Instant, rounds: u32, clock: &Clock) -> bool {
+        clock.real(now - std::mem::replace(&mut self.round_began, now))
+            < LONGEST_SPINNING_ROUND * rounds
     }
 
     /// Whether a packet or a completion came since this was last asked.
@@ -105,9 +110,9 @@ impl PollPolicy {
     pub fn note_yield(&mut self, began: Instant, now: Instant, clock: &Clock) {
         if clock.real(now - began) >= LONG_YIELD {
             (self.naps_until, self.vain_naps) = (now + clock.scaled(NAPPING_LASTS), 0);
-            // The wait was not the program's doing, and it can be woken from the next one.
-            self.round_began = now;
         }
+        // The wait was not the program's doing.
+        self.round_began = now;
     }
 
     pub fn note_nap(&mut self, now: Instant, has_arrivals: bool) {

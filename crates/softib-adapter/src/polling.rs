@@ -10,7 +10,7 @@ use softib_os::thread::uncancellable;
 use softib_transport::CqId;
 
 use crate::lock_free::LockFreeState;
-use crate::poll_policy::{IdleAction, LONGEST_NAP, POLLS_PER_ROUND};
+use crate::poll_policy::{FEW_PEERS, IdleAction, LONGEST_NAP, POLLS_PER_ROUND, RINGS_PER_POLL};
 use crate::shared::Shared;
 use crate::state::AdapterState;
 
@@ -34,11 +34,16 @@ pub(crate) fn give_way(
     pause: Pause,
     cq: CqId,
 ) {
-    let (LockFreeState { clock, doorbell, .. }, began) = (&*shared.lock_free, state.now());
+    let (LockFreeState { clock, doorbell, is_yielding, .. }, began) =
+        (&*shared.lock_free, state.now());
     let can_be_woken =
         state.tx.is_watching() && state.listening.is_none() && !doorbell.is_napping();
-    if !(pause == Pause::Nap && can_be_woken && state.poll_policy.prefers_naps(began)) {
+    // Among many peers a yield is long without any neighbor, and a wake-up for each record costs more than it saves.
+    let prefers_nap = state.rx_rings.len() <= FEW_PEERS && state.poll_policy.prefers_naps(began);
+    if !(pause == Pause::Nap && can_be_woken && prefers_nap) {
+        is_yielding.store(true, Relaxed);
         shared.unlocked(state, rustix::thread::sched_yield);
+        is_yielding.store(false, Relaxed);
         let now = state.now();
         return state.poll_policy.note_yield(began, now, clock);
     }
@@ -64,18 +69,21 @@ impl AdapterState {
     #[inline]
     pub(crate) fn count_poll(&mut self) -> bool {
         let before = self.lock_free.polls.load(Relaxed);
-        let polls = before + 1 + std::mem::take(&mut self.poll_policy.moved);
+        let cost = 1 + self.rx_rings.len() as u64 / RINGS_PER_POLL;
+        let polls = before + cost + std::mem::take(&mut self.poll_policy.moved);
         self.lock_free.polls.store(polls, Relaxed);
-        polls / POLLS_PER_ROUND != before / POLLS_PER_ROUND && self.end_round()
+        let rounds = polls / POLLS_PER_ROUND - before / POLLS_PER_ROUND;
+        rounds != 0 && self.end_round(rounds as u32)
     }
 
+    /// A poll that has moved many records ends several `rounds` at once.
     #[inline(never)]
-    fn end_round(&mut self) -> bool {
+    fn end_round(&mut self, rounds: u32) -> bool {
         let (clock, now) = (self.lock_free.clock, self.now());
         self.note_polling(now);
         self.confirm_wakeups();
         self.run_timers(now);
-        let is_spinning = self.poll_policy.begin_round(now, &clock);
+        let is_spinning = self.poll_policy.begin_round(now, rounds, &clock);
         if is_spinning && !self.tx.is_watching() && !self.engine.has_armed_cq() {
             self.announce(WakeState::Polling);
             // The progress thread must start to check that the polling goes on.

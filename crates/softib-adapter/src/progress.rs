@@ -10,15 +10,19 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use softib_core::time::Duration;
 use softib_ipc::lock::Guard;
 use softib_ipc::wake::WakeState;
+use softib_os::time_slice;
 
 use crate::activity::WATCH_PERIOD;
-use crate::poll_policy::{Batch, POLLS_PER_ROUND};
+use crate::poll_policy::{Batch, FEW_PEERS, POLLS_PER_ROUND};
 use crate::resolver::resolve_paths;
 use crate::shared::Shared;
 use crate::state::AdapterState;
 
 /// How often to check that a polling program still polls.
 const TICK: Duration = Duration::from_millis(1);
+/// Each check takes the poller's CPU for a moment. So after this many, the pause grows by a tick, up to the longest.
+const TICKS_PER_STEP: u32 = 8;
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 /// How long to keep looking after the last packet, when the program does not need the CPU.
 const LINGER: Duration = Duration::from_micros(50);
 
@@ -29,7 +33,10 @@ pub(crate) struct Progress {
     /// Readable when packets have come from a real network, whose senders cannot ring.
     socket: Option<OwnedFd>,
     has_fabric: bool,
+    has_short_slices: bool,
     last_tick: Instant,
+    /// For how many ticks in a row the program has polled.
+    polling_ticks: u32,
     polls_seen: u64,
     calls_seen: u64,
     next_look: Option<Instant>,
@@ -49,7 +56,9 @@ impl Progress {
             notice_socket,
             socket,
             has_fabric: true,
+            has_short_slices: false,
             last_tick: Instant::now(),
+            polling_ticks: 0,
             polls_seen: 0,
             calls_seen: 0,
             next_look: None,
@@ -129,13 +138,17 @@ impl Progress {
         self.last_tick = Instant::now();
         let polls = self.shared.lock_free.polls.load(Relaxed);
         // One call that moves bulk data can outlast a tick.
-        polls - std::mem::replace(&mut self.polls_seen, polls) >= POLLS_PER_ROUND
+        let still_polls = polls - std::mem::replace(&mut self.polls_seen, polls) >= POLLS_PER_ROUND
             || self.shared.lock_free.doorbell.is_napping()
-            || self.shared.state.is_taken()
+            || self.shared.lock_free.is_yielding.load(Relaxed)
+            || self.shared.state.is_taken();
+        self.polling_ticks = if still_polls { self.polling_ticks.saturating_add(1) } else { 0 };
+        still_polls
     }
 
     fn until_tick(&self) -> Duration {
-        TICK.saturating_sub(self.last_tick.elapsed())
+        let pause = (TICK * (self.polling_ticks / TICKS_PER_STEP)).clamp(TICK, LONGEST_PAUSE);
+        pause.saturating_sub(self.last_tick.elapsed())
     }
 
     fn sleep(&self, timeout: Option<Duration>) -> Woken {
@@ -176,6 +189,11 @@ impl Progress {
             self.has_fabric = state.has_fabric;
             self.socket.take_if(|_| state.listening.is_none());
         }
+        // Otherwise a program that spins on its memory would keep the CPU from the write that it waits for.
+        let wants_short_slices = (1..=FEW_PEERS).contains(&state.rx_rings.len());
+        if std::mem::replace(&mut self.has_short_slices, wants_short_slices) != wants_short_slices {
+            time_slice::set_short(wants_short_slices);
+        }
         if let Some(listening) = &mut state.listening {
             listening.rouse();
         }
@@ -188,6 +206,7 @@ impl Progress {
         let calls = state.poll_policy.calls + state.lock_free.polls.load(Relaxed);
         let passive = std::mem::replace(&mut self.calls_seen, calls) == calls;
         let mut last_packet = None;
+        self.polling_ticks = 0;
         state.announce(WakeState::Awake);
         loop {
             while state.poll_policy.is_gathering() {

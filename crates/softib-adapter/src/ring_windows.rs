@@ -7,7 +7,7 @@ use softib_ipc::protocol::Peer;
 use softib_ipc::ring::{LEAST_RESIDENT, SIZE};
 
 /// This many rings can be whole.
-const WHOLE_RINGS: usize = 4;
+const WHOLE_RINGS: usize = 7;
 /// The windows are set anew after this many records.
 const PERIOD: u64 = 256;
 
@@ -75,10 +75,10 @@ mod tests {
 
     #[test]
     fn even_traffic_keeps_to_the_budget_and_a_lone_stream_gets_a_whole_ring() {
-        for count in 1..=29 {
+        for count in 1..=59 {
             assert!(count * share(count, 7, 7 * count) <= WHOLE_RINGS * SIZE, "{count}");
         }
-        for count in [5, 64, 1000] {
+        for count in [8, 64, 1000] {
             assert_eq!([share(count, 9, 9), share(count, 0, 9)], [SIZE, LEAST_RESIDENT]);
         }
     }

@@ -51,9 +51,15 @@ impl Shared {
     /// The state, with the keys to read.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, AdapterState> {
-        let mut state = self.state.lock();
-        self.hold_keys(&mut state, KeyHold::Shared);
-        state
+        // Lending the guard to `hold_keys` would put it in memory, and returning it from there stalls a small message.
+        loop {
+            let state = self.state.lock();
+            if state.key_hold >= KeyHold::Shared {
+                return state;
+            }
+            drop(state);
+            self.fetch_keys(KeyHold::Shared);
+        }
     }
 
     /// Lets go of the lock during `work`.
@@ -72,7 +78,8 @@ impl Shared {
     }
 
     pub fn others(&self) -> impl Iterator<Item = Arc<Self>> {
-        self.shards.iter().filter(|it| !std::ptr::eq(&**it, self))
+        let all = self.shards.all.iter().map_while(OnceLock::get);
+        all.filter(|it| !std::ptr::eq(it.as_ptr(), self)).filter_map(Weak::upgrade)
     }
 
     #[cold]

@@ -10,7 +10,7 @@ use softib_fabric::driver::{self, EngineOutput};
 use softib_fabric::event::Event;
 use softib_fabric::fabric::Request;
 use softib_ipc::channel::Channel;
-use softib_ipc::packet_ring::{RxRing, TxRing};
+use softib_ipc::packet_ring::RxRing;
 use softib_ipc::protocol::Peer;
 use softib_ipc::takeover::Phase;
 use softib_ipc::wake::{WakeState, barrier};
@@ -263,6 +263,9 @@ impl AdapterState {
                 }
                 return Ok(taken);
             }
+            if receiver.is_streaming {
+                receiver.consumer.prepare_for_more();
+            }
             let (position, epoch) = (receiver.next_position(), *epoch);
             words.enter(position, Phase::Begun);
             if words.epoch() != epoch {
@@ -391,16 +394,18 @@ impl AdapterState {
         let owes_all = self.owes_answers && (self.tx.paths.has_pending() || self.tx.is_tap_full());
         let was_held_up = std::mem::replace(&mut self.is_held_up, owes_all);
         for receiver in &mut self.rx_rings {
-            receiver.offer_room();
             if owes_all || was_held_up {
                 receiver.consumer.publish_held_up(owes_all);
             }
+            if !receiver.owes_answers() {
+                continue;
+            }
+            receiver.offer_room();
             // What is left to send may wait for a full ring. Only that ring's peer is then still owed an answer.
-            let is_full =
-                |sender: &mut TxRing| sender.peer == receiver.peer && !sender.producer.has_room();
-            let paths = &mut self.tx.paths;
-            if !self.owes_answers || !owes_all && !paths.rings.iter_mut().any(is_full) {
-                receiver.consumer.publish_answered();
+            let mut is_full =
+                || self.tx.paths.ring_of(receiver.peer).is_some_and(|it| !it.producer.has_room());
+            if !self.owes_answers || !owes_all && !is_full() {
+                receiver.publish_answered();
             }
         }
     }

@@ -211,6 +211,8 @@ pub struct RxRing {
     /// Revokes the sender's leases before their pages move. It is made with the first lease.
     pub page_changes: OnceCell<Subscription>,
     routes: Routes,
+    /// What the ring was last told of our answers. With many peers, looking there would cost a cache miss for each.
+    answered: Option<u32>,
 }
 
 impl RxRing {
@@ -220,7 +222,7 @@ impl RxRing {
 
     pub fn new(peer: Peer, consumer: Consumer, doorbell: PeerDoorbell) -> Self {
         let (page_changes, routes) = Default::default();
-        Self { peer, consumer, doorbell, is_streaming: false, page_changes, routes }
+        Self { peer, consumer, doorbell, is_streaming: false, page_changes, routes, answered: None }
     }
 
     /// Takes the place of a receiver that has stopped, in a [copy](TxRing::move_to_copy) of its ring.
@@ -234,6 +236,7 @@ impl RxRing {
     /// Goes on in a [copy](TxRing::move_to_copy) of the ring, which has no leases.
     pub fn move_to(&mut self, file: OwnedFd) -> io::Result<()> {
         self.page_changes.take();
+        self.answered = None;
         self.consumer.move_to(file)
     }
 
@@ -304,6 +307,19 @@ impl RxRing {
             },
         );
         Ok(popped.map_err(invalid)?.transpose()?.is_some())
+    }
+
+    /// Whether records were taken since [`Self::publish_answered`].
+    #[inline]
+    pub fn owes_answers(&self) -> bool {
+        self.answered != Some(self.consumer.taken())
+    }
+
+    /// Tells the sender that whatever answers its records so far has been sent.
+    #[inline]
+    pub fn publish_answered(&mut self) {
+        self.answered = Some(self.consumer.taken());
+        self.consumer.publish_answered();
     }
 
     /// Wakes the sender if it waits for room. A barrier must lie between this and the last record taken.

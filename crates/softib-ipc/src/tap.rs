@@ -18,6 +18,8 @@ const BULK: usize = 1 << 20;
 const SIZE: usize = size_with_bulk(BULK);
 /// The ring has room for one record in each this many bytes of bulk.
 const BULK_PER_RECORD: usize = 512;
+/// In bytes. Each line comes from another core, and so is fetched a record or two early.
+const READ_AHEAD: usize = 2048;
 /// No more than this are ever in the ring at once.
 pub const RECORDS: usize = BULK / BULK_PER_RECORD;
 
@@ -108,9 +110,13 @@ impl TapReader {
         let read = |head: &[u8], payload: Source<'_>| {
             let (sent, length) =
                 decode(head).ok_or_else(|| invalid("a tap's record is malformed"))?;
-            let mut bytes = payload.to_vec();
-            let (headers, headers_length) = Headers::parse(&bytes).map_err(invalid)?;
-            bytes.drain(..headers_length);
+            payload.prepare_to_read_beyond(READ_AHEAD);
+            let mut emitted = [0; Headers::MAX_LEN];
+            Target::from(&mut emitted[..]).copy_from(payload);
+            let emitted = &emitted[..payload.len().min(Headers::MAX_LEN)];
+            let (headers, at) = Headers::parse(emitted).map_err(invalid)?;
+            let bytes =
+                payload.part(at, payload.len() - at).map(Source::to_vec).unwrap_or_default();
             Ok(TapRecord { sent, headers, length, bytes })
         };
         self.0.pop(read).map_err(invalid)?.transpose()

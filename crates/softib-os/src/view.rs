@@ -6,6 +6,8 @@
 use std::marker::PhantomData;
 use std::ptr;
 
+use crate::cpu;
+
 /// The bytes asked for are outside the memory, or their pages are gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the bytes are outside the memory, or their pages are gone")]
@@ -73,9 +75,21 @@ view!(Source, *const u8);
 view!(Target, *mut u8);
 
 impl Source<'_> {
+    /// Starts to fetch as many bytes again from `distance` further on, where a reader will soon be.
+    #[inline]
+    pub fn prepare_to_read_beyond(self, distance: usize) {
+        for offset in (0..self.length).step_by(cpu::LINE) {
+            cpu::prepare_to_read(self.start.wrapping_add(distance + offset));
+        }
+    }
+
     pub fn to_vec(self) -> Vec<u8> {
-        let mut bytes = vec![0; self.length];
-        Target::from(&mut bytes[..]).copy_from(self);
+        let mut bytes = Vec::with_capacity(self.length);
+        // SAFETY: the vector has room for the bytes, and the copy initialises them all.
+        unsafe {
+            Target::new(bytes.as_mut_ptr(), self.length).copy_from(self);
+            bytes.set_len(self.length);
+        }
         bytes
     }
 }
@@ -98,6 +112,8 @@ impl<'a> Target<'a> {
                 let words = [0, last].map(|at| source.start.add(at).cast::<u64>().read_unaligned());
                 self.start.cast::<u64>().write_unaligned(words[0]);
                 self.start.add(last).cast::<u64>().write_unaligned(words[1]);
+            } else if length >= cpu::BULK && self.address().abs_diff(source.address()) >= length {
+                cpu::copy_bulk(self.start, source.start, length);
             } else if length != 0 {
                 ptr::copy(source.start, self.start, length);
             }

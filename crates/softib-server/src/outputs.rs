@@ -32,8 +32,8 @@ impl<O: Observer> Server<O> {
 
     fn dispatch(&mut self, output: Output) {
         match output {
-            Output::Deliver { client, port, frame } => {
-                if let Err(error) = self.adapters.deliver(client, port, (frame, None), &self.poller)
+            Output::Deliver { client, port, frame, run } => {
+                if let Err(error) = self.adapters.deliver(client, port, (frame, run), &self.poller)
                 {
                     self.report_trouble("deliver a packet", &error);
                 }
@@ -160,10 +160,10 @@ impl<O: Observer> Server<O> {
             return false;
         };
         let now = self.clock.now();
-        let handle = |port, frame| {
+        let handle = |port, frame, run| {
             self.taps.read(&self.clock, &mut self.fabric);
             if self.fabric.is_attached(client) {
-                self.fabric.handle_frame_of(now, Some(client), port, frame);
+                self.fabric.handle_frame_of(now, Some(client), port, frame, run);
             }
         };
         if let Err(error) = adapter.relay.receive_batch(handle) {

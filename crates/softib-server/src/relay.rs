@@ -113,13 +113,20 @@ impl Relay {
     }
 
     /// Hands on a batch of the adapter's packets. A ring that proves broken is dropped.
-    pub fn receive_batch(&mut self, mut handle: impl FnMut(PortId, Frame)) -> io::Result<()> {
+    pub fn receive_batch(
+        &mut self,
+        mut handle: impl FnMut(PortId, Frame, Option<Mtu>),
+    ) -> io::Result<()> {
         let Some(receiver) = &mut self.receiver else { return Ok(()) };
         let mut outcome = Ok(true);
         for _ in 0..BATCH {
             outcome = receiver.receive(|arrival, payload| {
                 let (route, headers) = (*arrival.route, *arrival.headers);
-                handle(arrival.port, Frame { route, headers, payload: payload.to_vec() });
+                handle(
+                    arrival.port,
+                    Frame { route, headers, payload: payload.to_vec() },
+                    arrival.run,
+                );
             });
             if !matches!(outcome, Ok(true)) {
                 break;

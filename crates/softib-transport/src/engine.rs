@@ -230,12 +230,12 @@ impl Engine {
                 let own = self.resources.ready.wait_lists[list].hint;
                 match self.take_turn(id, output) {
                     Turn::Done => {}
-                    Turn::More => self.resources.ready.block(id, own),
+                    Turn::More => self.resources.ready.rejoin(list, id),
                     Turn::Blocked(hint) if hint != own => {
                         self.resources.ready.runnable.push_back(id)
                     }
                     Turn::Blocked(_) => {
-                        self.resources.ready.block(id, own);
+                        self.resources.ready.rejoin(list, id);
                         break;
                     }
                 }

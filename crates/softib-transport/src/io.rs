@@ -78,10 +78,22 @@ pub enum Room {
     Full,
     /// One packet.
     Packet,
-    /// One packet, which asks for an acknowledgement, since a slow link may keep the next one waiting for long.
-    Paced,
+    /// Up to this many packets as one run. Each asks for an acknowledgement, since a slow link may hold up the next.
+    Paced(u32),
     /// One packet, or a run of up to this many payload bytes.
     Run(u32),
+}
+
+impl Room {
+    /// The most payload that may go as one, which is at least a packet's.
+    #[inline]
+    pub(crate) fn bytes(self, mtu: Mtu) -> u32 {
+        match self {
+            Self::Full | Self::Packet => mtu.bytes(),
+            Self::Paced(packets) => packets * mtu.bytes(),
+            Self::Run(bytes) => bytes.max(mtu.bytes()),
+        }
+    }
 }
 
 /// Where an engine's packets go.

@@ -56,7 +56,12 @@ impl ReadyList {
                 wait_lists.len() - 1
             });
         wait_lists[index].hint = hint;
-        wait_lists[index].waiting.push_back(qp);
+        self.rejoin(index, qp);
+    }
+
+    #[inline]
+    pub fn rejoin(&mut self, list: usize, qp: QpId) {
+        self.wait_lists[list].waiting.push_back(qp);
         self.blocked += 1;
     }
 

@@ -15,7 +15,7 @@ use softib_core::verb::Verb;
 use softib_subnet::umad;
 use softib_transport::{QpSummary, xrc};
 use softib_wire::adapter::MadIfcModifiers;
-use softib_wire::{Gid, PKey, Qpn};
+use softib_wire::{Gid, Mtu, PKey, Qpn};
 
 use super::Status;
 use crate::activity::{Activity, ProcessActivity};
@@ -202,6 +202,8 @@ pub enum Output {
         client: ClientId,
         port: PortId,
         frame: Frame,
+        /// If the frame is a run, the MTU of its packets.
+        run: Option<Mtu>,
     },
     /// Send a packet to the real network that `port` stands on, with a wrong ICRC if `corrupt`.
     Network {
@@ -274,8 +276,8 @@ pub enum Resolution {
     Tapped { client: ClientId, port: PortId },
     /// Through the fabric. `owner` would get them, if no fault rule stood in the way.
     Relay { owner: Option<ClientId> },
-    /// The same, over slow links, and so subject to [`Output::Pause`].
-    Paced { owner: Option<ClientId> },
+    /// The same, over slow links, and so subject to [`Output::Pause`]. A run may carry so many bytes.
+    Paced { owner: Option<ClientId>, longest_run: u32 },
     /// To the real network that the port stands on.
     Network,
 }

@@ -436,7 +436,7 @@ impl Fabric {
         self.run_links();
         while let Some(due) = self.agenda.pop_due(self.now) {
             match due {
-                Scheduled::Transmit(from, frame) => self.transmit(None, from, frame),
+                Scheduled::Transmit(from, frame) => self.transmit(None, from, frame, None),
                 Scheduled::Delivery(packet) => {
                     self.deliver(packet);
                     self.retire_spent_rules();
@@ -467,7 +467,7 @@ impl Fabric {
 
     fn send_for_agent(&mut self, from: PortId, frame: Frame) {
         match self.agent_delay {
-            Duration::ZERO => self.transmit(None, from, frame),
+            Duration::ZERO => self.transmit(None, from, frame, None),
             delay => self.agenda.add(self.now + delay, Scheduled::Transmit(from, frame)),
         }
     }

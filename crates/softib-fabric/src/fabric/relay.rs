@@ -5,6 +5,7 @@ use softib_core::id::ClientId;
 use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
 use softib_subnet::subnet::{self, Hops, Traffic};
+use softib_transport::split_run;
 use softib_wire::{Mtu, Qpn, mad};
 
 use super::agenda::{InFlight, Scheduled};
@@ -22,7 +23,11 @@ impl Fabric {
         }
         let is_paced = self.slows(from, route);
         let relayed = |owner| {
-            if is_paced { Resolution::Paced { owner } } else { Resolution::Relay { owner } }
+            if is_paced {
+                Resolution::Paced { owner, longest_run: 0 }
+            } else {
+                Resolution::Relay { owner }
+            }
         };
         if route.is_multicast() {
             return relayed(None);
@@ -36,13 +41,23 @@ impl Fabric {
         };
         let owner = |&port| Some((port, self.hosts.owner_at(port, qpn, &self.subnet)?));
         let Some((port, client)) = hops.to.first().and_then(owner) else { return relayed(None) };
-        match self.losses_on(from, &hops).filter(|_| !is_paced && self.subnet.fits(&hops, mtu)) {
-            None => relayed(Some(client)),
-            Some(losses) if losses.is_empty() && self.snap_length.is_none() => {
-                Resolution::Direct { client, port }
+        let is_judged = || self.losses_on(from, &hops).is_some() && self.subnet.fits(&hops, mtu);
+        match (is_paced, self.is_undisturbed(from, &hops, mtu)) {
+            (false, true) => Resolution::Direct { client, port },
+            (true, true) => {
+                let longest_run = self.links.longest_run(from, route, &self.subnet);
+                Resolution::Paced { owner: Some(client), longest_run }
             }
-            Some(_) => Resolution::Tapped { client, port },
+            (false, false) if is_judged() => Resolution::Tapped { client, port },
+            (_, false) => relayed(Some(client)),
         }
+    }
+
+    /// Whether no rule, capture or narrow link needs to see each packet on these hops.
+    fn is_undisturbed(&self, from: PortId, hops: &Hops, mtu: Mtu) -> bool {
+        self.snap_length.is_none()
+            && self.subnet.fits(hops, mtu)
+            && self.losses_on(from, hops).is_some_and(|losses| losses.is_empty())
     }
 
     /// The rules that data on these hops can meet, if its sender can judge them all.
@@ -79,22 +94,23 @@ impl Fabric {
 
     /// Takes a packet that is sent from the port `from`, by someone whom slow links cannot pause.
     pub fn handle_frame(&mut self, now: Instant, from: PortId, frame: Frame) {
-        self.handle_frame_of(now, None, from, frame);
+        self.handle_frame_of(now, None, from, frame, None);
     }
 
-    /// Takes a packet that `client` sends from its port `from`.
+    /// Takes a packet, or a run at the MTU `run`, that `client` sends from its port `from`.
     pub fn handle_frame_of(
         &mut self,
         now: Instant,
         client: Option<ClientId>,
         from: PortId,
         frame: Frame,
+        run: Option<Mtu>,
     ) {
         self.now = now;
         self.run_agenda();
         if self.subnet.has_port(from) {
             self.outbox.occasion = Occasion::packet(from, &frame.headers);
-            self.transmit(client, from, frame);
+            self.transmit(client, from, frame, run);
             self.outbox.occasion = Occasion::Other;
         }
         self.drain_outputs();
@@ -123,6 +139,26 @@ impl Fabric {
 
     fn is_for_network(&self, lost: &subnet::Event) -> bool {
         self.is_on_network && matches!(lost, subnet::Event::UnknownGid { .. })
+    }
+
+    /// A run stays whole if nothing has come in its way since its sender was told to make it.
+    pub(super) fn send_run(&mut self, from: PortId, frame: Frame, run: Option<Mtu>) {
+        let Some(mtu) = run else { return self.send(from, frame) };
+        let (route, length) = (frame.route, frame.payload.len() as u32);
+        if !route.is_multicast()
+            && let Ok(hops) = self.subnet.forward(from, &route)
+            && let Some(&port) = hops.to.first()
+            && let Some(client) = self.hosts.owner_at(port, frame.headers.bth.dest_qp, &self.subnet)
+            && self.is_undisturbed(from, &hops, mtu)
+        {
+            self.subnet.count(&hops, mtu.packets(length).into(), length.into());
+            return self.outbox.push(Output::Deliver { client, port, frame, run });
+        }
+        for (headers, bytes) in split_run(&frame.headers, length, mtu) {
+            let payload = frame.payload[bytes.start as usize..bytes.end as usize].to_vec();
+            self.outbox.occasion = Occasion::packet(from, &headers);
+            self.send(from, Frame { route, headers, payload });
+        }
     }
 
     pub(super) fn send(&mut self, from: PortId, mut frame: Frame) {
@@ -205,7 +241,7 @@ impl Fabric {
             let Some(node) = node else { return };
             let group = frame.route.global.unwrap_or_default().dgid;
             for client in self.hosts.members(node, port.device, group) {
-                self.outbox.push(Output::Deliver { client, port, frame: frame.clone() });
+                self.outbox.push(Output::Deliver { client, port, frame: frame.clone(), run: None });
             }
             return;
         }
@@ -214,7 +250,7 @@ impl Fabric {
         }
         if let Some(node) = node {
             if let Some(client) = self.hosts.owner(node, qpn) {
-                return self.outbox.push(Output::Deliver { client, port, frame });
+                return self.outbox.push(Output::Deliver { client, port, frame, run: None });
             }
             if self.xrc.handle_frame(self.now, node, port, &frame, &self.hosts, &mut self.outbox) {
                 return;

@@ -5,11 +5,11 @@ use softib_core::id::ClientId;
 use softib_core::route::{Frame, Route};
 use softib_transport::Awaited;
 use softib_wire::packet::{Bth, Headers, Opcode};
-use softib_wire::{Psn, Qpn};
+use softib_wire::{Mtu, Psn, Qpn};
 
 use super::outbox::Occasion;
 use super::{Fabric, Output};
-use crate::link::{self, Congestion, FlowId};
+use crate::link::{self, Congestion, FlowId, packets_in};
 
 /// The two low bits of an IP header's traffic class.
 const CONGESTION_EXPERIENCED: u8 = 0b11;
@@ -46,10 +46,17 @@ impl Fabric {
             || awaited.may_be_paused && owner.is_some_and(|owner| self.is_paused(owner, back))
     }
 
-    /// Sends a packet, at once unless slow links lie in its way.
-    pub(super) fn transmit(&mut self, sender: Option<ClientId>, from: PortId, frame: Frame) {
-        if let Some(frame) = self.links.admit(self.now, (sender, from), frame, &self.subnet) {
-            self.send(from, frame);
+    /// Sends a packet or a run, at once unless slow links lie in its way.
+    pub(super) fn transmit(
+        &mut self,
+        sender: Option<ClientId>,
+        from: PortId,
+        frame: Frame,
+        run: Option<Mtu>,
+    ) {
+        if let Some(frame) = self.links.admit(self.now, (sender, from), (frame, run), &self.subnet)
+        {
+            self.send_run(from, frame, run);
         }
         self.drain_links();
     }
@@ -67,13 +74,13 @@ impl Fabric {
     fn drain_links(&mut self) {
         while let Some(output) = self.links.poll_output() {
             match output {
-                link::Output::Crossed { from, mut frame, congestion, .. } => {
+                link::Output::Crossed { from, mut frame, run, congestion, .. } => {
                     if let Some(congestion) = congestion {
-                        self.mark(from, &mut frame, congestion);
+                        self.mark(from, &mut frame, run, congestion);
                     }
                     let occasion = Occasion::packet(from, &frame.headers);
                     let outer = std::mem::replace(&mut self.outbox.occasion, occasion);
-                    self.send(from, frame);
+                    self.send_run(from, frame, run);
                     self.outbox.occasion = outer;
                 }
                 link::Output::Pause { client, flow, is_paused } => {
@@ -85,19 +92,25 @@ impl Fabric {
     }
 
     /// Plays both the switch that marks the packet and the port that it is for.
-    fn mark(&mut self, from: PortId, frame: &mut Frame, Congestion { needs_cnp }: Congestion) {
-        let route = frame.route.reversed();
+    fn mark(
+        &mut self,
+        from: PortId,
+        frame: &mut Frame,
+        run: Option<Mtu>,
+        Congestion { needs_cnp }: Congestion,
+    ) {
+        let (route, packets) = (frame.route.reversed(), packets_in(frame, run));
         let Some(global) = &mut frame.route.global else { return };
         global.traffic_class |= CONGESTION_EXPERIENCED;
         let Some(to) = self.subnet.port_by_gid(global.dgid) else { return };
-        self.subnet.counters_mut(to).ecn_marked += 1;
+        self.subnet.counters_mut(to).ecn_marked += u64::from(packets);
         if needs_cnp && let Some(source) = self.source_qp(to, &frame.headers) {
             let bth = Bth::new(Opcode::ROCE_CNP, source, Psn::new(0));
             let headers = Headers::new(Bth { becn: true, pkey: frame.headers.bth.pkey, ..bth });
             self.subnet.counters_mut(to).cnps_sent += 1;
             self.subnet.counters_mut(from).cnps_handled += 1;
             let cnp = Frame { route, headers, payload: vec![0; CNP_PAYLOAD] };
-            if let Some(cnp) = self.links.admit(self.now, (None, to), cnp, &self.subnet) {
+            if let Some(cnp) = self.links.admit(self.now, (None, to), (cnp, None), &self.subnet) {
                 self.send(to, cnp);
             }
         }

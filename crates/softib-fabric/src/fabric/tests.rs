@@ -1,7 +1,8 @@
 use softib_core::device::LinkLayer;
 use softib_core::route::{Frame, GlobalRoute, Route};
-use softib_wire::packet::Headers;
-use softib_wire::{Gid, Mtu, QKey, Qpn};
+use softib_transport::split_run;
+use softib_wire::packet::{Bth, Headers, Opcode, Operation, Service};
+use softib_wire::{Gid, Mtu, Psn, QKey, Qpn};
 
 use super::*;
 use crate::event::fabric::MAX_DELAYED;
@@ -55,6 +56,7 @@ fn send(fabric: &mut Fabric, from: &End, dgid: Gid, qpn: Qpn) {
         Some(from.client),
         from.port,
         Frame { route: route(from, dgid), headers, payload: vec![1] },
+        None,
     );
 }
 
@@ -123,6 +125,60 @@ fn senders_get_their_random_streams_in_the_order_of_their_first_packets() {
         fabric.tap_orders(from.client, from.port, &route(from, to.gid)).unwrap().stream
     });
     assert_eq!(streams, [1, 2, 1]);
+}
+
+#[test]
+fn a_slow_path_takes_runs_as_long_as_its_speed_allows_unless_each_packet_must_be_seen() {
+    for (rules, capture, expected) in [
+        ("throttle b to=8Gb/s", false, 30_000),
+        ("throttle b to=8Gb/s; throttle a to=80Mb/s", false, 300),
+        ("throttle b to=8Gb/s; drop data rate=1%", false, 0),
+        ("throttle b to=8Gb/s", true, 0),
+    ] {
+        let (mut fabric, [a, b, _]) = three_ends(Options { capture, ..Options::default() });
+        rules.split("; ").for_each(|rule| give(&mut fabric, rule));
+        let paced = Resolution::Paced { owner: Some(b.client), longest_run: expected };
+        assert_eq!(resolve(&fabric, &a, &b), paced, "{rules}");
+    }
+}
+
+#[test]
+fn a_run_takes_the_time_of_its_packets_and_is_split_for_a_rule_that_came_meanwhile() {
+    // Returns when the last byte arrives, what the port has counted, and the PSN and the length of each delivery.
+    let cross = |is_run: bool, late_rule: Option<&str>| {
+        let (mut fabric, [a, b, _]) = three_ends(Options::default());
+        give(&mut fabric, "throttle b to=1Gb/s");
+        let opcode = Opcode::new(Service::Rc, Operation::SendOnlyWithImmediate);
+        let headers =
+            Headers { immediate: Some(1), ..Headers::new(Bth::new(opcode, b.qpn, Psn::new(7))) };
+        let packets = split_run(&headers, 2501, Mtu::B1024).map(|(it, bytes)| (it, bytes.len()));
+        for (headers, length) in if is_run { vec![(headers, 2501)] } else { packets.collect() } {
+            let frame = Frame { route: route(&a, b.gid), headers, payload: vec![0; length] };
+            fabric.handle_frame_of(
+                NOW,
+                Some(a.client),
+                a.port,
+                frame,
+                is_run.then_some(Mtu::B1024),
+            );
+        }
+        late_rule.inspect(|rule| give(&mut fabric, rule));
+        let (mut end, mut delivered) = (NOW, Vec::new());
+        while let Some(time) = fabric.poll_timeout() {
+            fabric.handle_timeout(time);
+            while let Some(output) = fabric.poll_output() {
+                if let Output::Deliver { frame, .. } = output {
+                    delivered.push((frame.headers.bth.psn.get(), frame.payload.len()));
+                    end = time;
+                }
+            }
+        }
+        (end, fabric.subnet().counters(b.port).received.unicast_packets, delivered)
+    };
+    let (end, counted, singles) = cross(false, None);
+    assert_eq!((counted, &singles[..]), (3, &[(7, 1024), (8, 1024), (9, 453)][..]));
+    assert_eq!(cross(true, None), (end, 3, vec![(7, 2501)]));
+    assert_eq!(cross(true, Some("drop data nth=2")), (end, 3, vec![(7, 1024), (9, 453)]));
 }
 
 #[test]

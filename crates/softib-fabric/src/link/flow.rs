@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use softib_core::id::ClientId;
-use softib_core::route::{Frame, Route};
+use softib_core::route::Route;
 use softib_core::time::{Duration, Instant};
 use softib_core::timing::Bandwidth;
 use softib_wire::Qpn;
 
-use super::packet::wire_bytes;
 use super::settings::{Direction, SlowPath};
 
 /// A sender goes on once this much of the slowest link's time is left in its queue. It must run within that time.
@@ -83,18 +82,18 @@ impl Flow {
     }
 
     /// Says whether the sender must pause from now on.
-    pub fn add(&mut self, sender: Option<ClientId>, frame: &Frame) -> bool {
+    pub fn add(&mut self, sender: Option<ClientId>, wire_bytes: u32) -> bool {
         let share = self.shares.entry(sender).or_default();
-        share.bytes += charge(frame);
+        share.bytes += charge(wire_bytes);
         let pauses = !share.is_paused && share.bytes > self.pause_at;
         share.is_paused |= pauses;
         pauses
     }
 
     /// Says whether the sender may go on from now on.
-    pub fn remove(&mut self, sender: Option<ClientId>, frame: &Frame) -> bool {
+    pub fn remove(&mut self, sender: Option<ClientId>, wire_bytes: u32) -> bool {
         let Some(share) = self.shares.get_mut(&sender) else { return false };
-        share.bytes -= charge(frame);
+        share.bytes -= charge(wire_bytes);
         let resumes = share.is_paused && share.bytes <= self.resume_at;
         share.is_paused &= !resumes;
         if share.bytes == 0 {
@@ -114,6 +113,6 @@ impl Flow {
     }
 }
 
-fn charge(frame: &Frame) -> u64 {
-    wire_bytes(frame).max(LEAST_CHARGE).into()
+fn charge(wire_bytes: u32) -> u64 {
+    wire_bytes.max(LEAST_CHARGE).into()
 }

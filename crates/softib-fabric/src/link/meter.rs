@@ -29,10 +29,10 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub fn note_sent(&mut self, bth: &Bth, takes: Duration) {
+    pub fn note_sent(&mut self, bth: &Bth, packets: u32, takes: Duration) {
         self.busy += takes;
-        self.burst = self.burst.saturating_add(1);
-        self.next = (bth.dest_qp, bth.psn.plus(1));
+        self.burst = self.burst.saturating_add(packets);
+        self.next = (bth.dest_qp, bth.psn.plus(packets));
     }
 
     /// `now` is the driver's time, which may be past the link's own.

@@ -20,12 +20,12 @@ use softib_core::route::{Frame, Route};
 use softib_core::time::{Duration, Instant};
 use softib_core::timing::LinkTiming;
 use softib_subnet::subnet::Subnet;
-use softib_wire::Qpn;
 use softib_wire::packet::{Bth, Headers};
+use softib_wire::{Mtu, Qpn};
 
 use self::flow::Flow;
 use self::meter::Meter;
-pub use self::packet::FlowId;
+pub use self::packet::{FlowId, packets_in};
 use self::packet::{Packet, wire_bytes};
 use self::queue::FairQueue;
 pub use self::settings::Settings;
@@ -35,6 +35,8 @@ use crate::event::fabric::Event;
 /// A RoCE packet gets an ECN mark if it has waited this long for a link, with this many others still waiting.
 const MARK_AFTER: Duration = Duration::from_millis(3);
 const STANDING_QUEUE: usize = 8;
+/// A run crosses each link whole, so it holds up other flows, and its own first packet, by at most this.
+const LONGEST_RUN: Duration = Duration::from_micros(30);
 /// On a real clock, steps are taken in batches this far apart while the links hold this many packets.
 const BATCH_PERIOD: Duration = Duration::from_micros(100);
 const LEAST_BATCHED: usize = 32;
@@ -46,6 +48,7 @@ pub enum Output {
         sender: Option<ClientId>,
         from: PortId,
         frame: Frame,
+        run: Option<Mtu>,
         congestion: Option<Congestion>,
     },
     Pause {
@@ -112,12 +115,19 @@ impl Links {
         !self.settings.path(from, route, subnet).is_empty()
     }
 
-    /// Takes a packet that leaves the port `from`, or gives it back if no slow link is in its way.
+    /// The most payload that a run on this route should carry.
+    pub fn longest_run(&self, from: PortId, route: &Route, subnet: &Subnet) -> u32 {
+        let path = self.settings.path(from, route, subnet);
+        let least = path.iter().filter_map(|(_, timing)| timing.bandwidth).min();
+        least.and_then(|it| it.bytes_in(LONGEST_RUN).try_into().ok()).unwrap_or(u32::MAX)
+    }
+
+    /// Takes a packet or a run that leaves the port `from`, or gives it back if no slow link is in its way.
     pub fn admit(
         &mut self,
         now: Instant,
         (sender, from): (Option<ClientId>, PortId),
-        frame: Frame,
+        (frame, run): (Frame, Option<Mtu>),
         subnet: &Subnet,
     ) -> Option<Frame> {
         // Subnet management has a lane of its own, which nothing holds up.
@@ -137,13 +147,23 @@ impl Links {
             self.outputs.push_back(Output::Event(Event::LinkQueueFull { port, packet }));
             return None;
         }
-        if let (true, Some(client)) = (flow.add(sender, &frame), sender) {
+        let wire_bytes = wire_bytes(&frame, run);
+        if let (true, Some(client)) = (flow.add(sender, wire_bytes), sender) {
             self.outputs.push_back(Output::Pause { client, flow: id, is_paused: true });
         }
         self.held += 1;
         let number = self.last_number + 1;
-        let packet =
-            Packet { flow: id, sender, frame, number, leg: 0, arrived: now, is_marked: false };
+        let packet = Packet {
+            flow: id,
+            sender,
+            frame,
+            run,
+            wire_bytes,
+            number,
+            leg: 0,
+            arrived: now,
+            is_marked: false,
+        };
         self.plan(now, Step::Arrive(Box::new(packet)));
         None
     }
@@ -171,9 +191,15 @@ impl Links {
         packets.sort_unstable_by_key(|packet| packet.number);
         (self.held, self.meters) = (0, BTreeMap::new());
         for packet in packets {
-            let Packet { flow: FlowId { from, .. }, sender, frame, .. } = *packet;
-            if let Some(frame) = self.admit(now, (sender, from), frame, subnet) {
-                self.outputs.push_back(Output::Crossed { sender, from, frame, congestion: None });
+            let Packet { flow: FlowId { from, .. }, sender, frame, run, .. } = *packet;
+            if let Some(frame) = self.admit(now, (sender, from), (frame, run), subnet) {
+                self.outputs.push_back(Output::Crossed {
+                    sender,
+                    from,
+                    frame,
+                    run,
+                    congestion: None,
+                });
             }
         }
     }
@@ -257,10 +283,11 @@ impl Links {
         let Some(queue) = self.queues.get_mut(&link) else { return };
         let Some(mut packet) = queue.pop() else { return };
         let bandwidth = self.flows[&packet.flow].path[packet.leg].1.bandwidth;
-        let takes = bandwidth.map_or(Duration::ZERO, |it| it.time_for(wire_bytes(&packet.frame)));
+        let takes = bandwidth.map_or(Duration::ZERO, |it| it.time_for(packet.wire_bytes));
         let (arrived, source) = (packet.arrived, packet.flow.from);
         packet.is_marked |= time - arrived >= MARK_AFTER && queue.len() >= STANDING_QUEUE;
-        self.meters.entry(link).or_default().note_sent(&packet.frame.headers.bth, takes);
+        let packets = packets_in(&packet.frame, packet.run);
+        self.meters.entry(link).or_default().note_sent(&packet.frame.headers.bth, packets, takes);
         (queue.sending, queue.free_at) = (Some(packet), time + takes);
         self.plan(time + takes, Step::Finish(link));
         // For want of credits, the wait spreads back to the port that the packet came from.
@@ -285,9 +312,10 @@ impl Links {
         self.plan(time + latency, Step::Arrive(packet));
     }
 
-    fn leave(&mut self, time: Instant, Packet { flow: id, sender, frame, is_marked, .. }: Packet) {
+    fn leave(&mut self, time: Instant, packet: Packet) {
+        let Packet { flow: id, sender, frame, run, wire_bytes, is_marked, .. } = packet;
         let Some(flow) = self.flows.get_mut(&id) else { return };
-        if let (true, Some(client)) = (flow.remove(sender, &frame), sender) {
+        if let (true, Some(client)) = (flow.remove(sender, wire_bytes), sender) {
             self.outputs.push_back(Output::Pause { client, flow: id, is_paused: false });
         }
         let qpn = frame.headers.bth.dest_qp;
@@ -297,7 +325,7 @@ impl Links {
             self.flows.remove(&id);
         }
         self.held -= 1;
-        self.outputs.push_back(Output::Crossed { sender, from: id.from, frame, congestion });
+        self.outputs.push_back(Output::Crossed { sender, from: id.from, frame, run, congestion });
     }
 
     fn count_wait(&mut self, port: PortId, (from, to): (Instant, Instant), subnet: &mut Subnet) {

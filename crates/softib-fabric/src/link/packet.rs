@@ -4,8 +4,9 @@ use softib_core::device::PortId;
 use softib_core::id::ClientId;
 use softib_core::route::{Frame, Route};
 use softib_core::time::Instant;
-use softib_wire::packet::{Ethernet, Grh, Icrc, Ipv4, Lrh, Udp};
-use softib_wire::{Gid, Lid};
+use softib_transport::split_run;
+use softib_wire::packet::{Ethernet, Grh, Headers, Icrc, Ipv4, Lrh, Udp};
+use softib_wire::{Gid, Lid, Mtu};
 
 use super::settings::is_roce;
 
@@ -31,6 +32,9 @@ pub(super) struct Packet {
     pub flow: FlowId,
     pub sender: Option<ClientId>,
     pub frame: Frame,
+    /// If the frame is a run, the MTU of its packets.
+    pub run: Option<Mtu>,
+    pub wire_bytes: u32,
     /// Its place among all packets, in the order of sending.
     pub number: u64,
     /// The index of the link that it has come to, in its flow's path.
@@ -40,8 +44,8 @@ pub(super) struct Packet {
     pub is_marked: bool,
 }
 
-/// With all headers and checksums.
-pub(super) fn wire_bytes(Frame { route, headers, payload }: &Frame) -> u32 {
+/// Of a packet or a run, with all headers and checksums.
+pub(super) fn wire_bytes(Frame { route, headers, payload }: &Frame, run: Option<Mtu>) -> u32 {
     let envelope = match route.global {
         Some(global) if global.is_roce_v1 => Ethernet::LEN + Grh::LEN + FCS_LEN,
         Some(global) if is_roce(route) => {
@@ -51,5 +55,14 @@ pub(super) fn wire_bytes(Frame { route, headers, payload }: &Frame) -> u32 {
         Some(_) => Lrh::LEN + Grh::LEN + VCRC_LEN,
         None => Lrh::LEN + VCRC_LEN,
     };
-    (envelope + headers.wire_len() + payload.len().next_multiple_of(4) + Icrc::LEN) as u32
+    let around = |headers: Headers| envelope + headers.wire_len() + Icrc::LEN;
+    let overhead = run.map_or(around(*headers), |mtu| {
+        split_run(headers, payload.len() as u32, mtu).map(|(headers, _)| around(headers)).sum()
+    });
+    (overhead + payload.len().next_multiple_of(4)) as u32
+}
+
+/// How many packets a frame stands for.
+pub fn packets_in(frame: &Frame, run: Option<Mtu>) -> u32 {
+    run.map_or(1, |mtu| mtu.packets(frame.payload.len() as u32))
 }

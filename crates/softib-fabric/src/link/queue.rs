@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use softib_core::time::Instant;
 
-use super::packet::{Packet, wire_bytes};
+use super::packet::Packet;
 
 /// Start-time fair queueing: each flow with packets waiting gets an equal share of the bytes.
 ///
@@ -29,7 +29,7 @@ impl FairQueue {
 
     pub fn push(&mut self, packet: Box<Packet>, finish_tag: &mut u64) {
         let start_tag = self.virtual_time.max(*finish_tag);
-        *finish_tag = start_tag + u64::from(wire_bytes(&packet.frame));
+        *finish_tag = start_tag + u64::from(packet.wire_bytes);
         self.waiting.insert((start_tag, packet.number), packet);
     }
 

@@ -68,7 +68,7 @@ impl Rig {
             payload: vec![0; length],
         };
         let sender = (Some(ClientId(from)), self.port(from));
-        let is_taken = self.links.admit(self.now, sender, frame, &self.subnet).is_none();
+        let is_taken = self.links.admit(self.now, sender, (frame, None), &self.subnet).is_none();
         self.collect();
         is_taken
     }
@@ -120,7 +120,8 @@ impl Rig {
                 port == self.port(from) && frame.route == self.route(from, to)
             };
             let frames = self.crossed.iter().filter(|(_, port, frame, _)| is_its(*port, frame));
-            frames.map(|(_, _, frame, _)| u64::from(wire_bytes(frame)) * 8).sum::<u64>() / 20_000
+            frames.map(|(_, _, frame, _)| u64::from(wire_bytes(frame, None)) * 8).sum::<u64>()
+                / 20_000
         })
     }
 }

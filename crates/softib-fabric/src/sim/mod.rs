@@ -168,7 +168,7 @@ impl World {
         {
             Some(Due::Arrival(client, port, frame)) => {
                 if self.processes.get(&client).is_none_or(|process| !process.is_dead) {
-                    self.fabric.handle_frame_of(self.now, Some(client), port, *frame);
+                    self.fabric.handle_frame_of(self.now, Some(client), port, *frame, None);
                 }
             }
             Some(Due::Wake(client)) => {
@@ -217,7 +217,8 @@ impl World {
         while let Some(output) = self.fabric.poll_output() {
             let now = self.now;
             match output {
-                Output::Deliver { client, port, frame } => {
+                // Simulated processes send no runs.
+                Output::Deliver { client, port, frame, .. } => {
                     self.tell(client, |process, fabric| process.receive(now, port, &frame, fabric));
                 }
                 Output::Notice { client, notice } => {

@@ -229,7 +229,7 @@ impl PacketOutput for Wire<'_> {
         let flow = FlowId::new(to.port, to.route);
         let pause = self.outbox.paused.iter().position(|&paused| paused == flow);
         *to.hint = pause.map_or(0, |index| index as u64 + 1);
-        if self.is_busy() || pause.is_some() { Room::Full } else { Room::Paced }
+        if self.is_busy() || pause.is_some() { Room::Full } else { Room::Paced(1) }
     }
 
     fn has_room_for_acknowledgement(&mut self, to: &mut Destination<'_>) -> bool {

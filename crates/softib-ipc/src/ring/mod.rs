@@ -245,7 +245,7 @@ impl<const N: usize> Producer<N> {
     /// A reader of all that was pushed, unless the ring's own has taken any of it.
     pub fn take_back(self) -> Option<Consumer<N>> {
         let is_untouched = self.memory.word(CONSUMED_AT).load(Acquire) == 0;
-        is_untouched.then(|| Consumer { memory: self.memory, consumed: Cursor::default() })
+        is_untouched.then(|| Consumer { memory: self.memory, consumed: 0 })
     }
 
     /// Whether a short record and then the [longest](Self::longest_payload) would fit.
@@ -370,18 +370,19 @@ pub struct Corrupt {
 #[derive(Debug)]
 pub struct Consumer<const N: usize = SIZE> {
     memory: SharedMemory<N>,
-    consumed: Cursor<N>,
+    /// A [`Cursor`] as one word. Stored in halves, it could not be loaded whole without a stall.
+    consumed: u64,
 }
 
 impl<const N: usize> Consumer<N> {
     /// A new ring, and the descriptor for its producer.
     pub fn create() -> io::Result<(Self, OwnedFd)> {
         let (memory, file) = SharedMemory::create("softib-ring")?;
-        Ok((Self { memory, consumed: Cursor::default() }, file))
+        Ok((Self { memory, consumed: 0 }, file))
     }
 
     pub fn open(file: impl AsFd) -> io::Result<Self> {
-        Ok(Self { memory: SharedMemory::open(file)?, consumed: Cursor::default() })
+        Ok(Self { memory: SharedMemory::open(file)?, consumed: 0 })
     }
 
     #[inline]
@@ -400,10 +401,15 @@ impl<const N: usize> Consumer<N> {
         Ok(())
     }
 
+    #[inline(always)]
+    fn place(&self) -> Cursor<N> {
+        Cursor::from_word(self.consumed)
+    }
+
     /// How many records were taken, wrapping.
     #[inline(always)]
     pub fn taken(&self) -> u32 {
-        self.consumed.records
+        self.place().records
     }
 
     /// How many records a consumer has [answered](Self::publish_answered).
@@ -413,22 +419,22 @@ impl<const N: usize> Consumer<N> {
 
     /// Where it is, for another consumer to [go on](Self::skip_to).
     pub fn cursor(&self) -> u64 {
-        self.consumed.to_word()
+        self.consumed
     }
 
     /// Says whether that was ahead of us.
     pub fn skip_to(&mut self, cursor: u64) -> bool {
-        let cursor = Cursor::from_word(cursor);
-        let is_ahead = cursor.records.wrapping_sub(self.consumed.records).cast_signed() > 0;
+        let cursor = Cursor::<N>::from_word(cursor);
+        let is_ahead = cursor.records.wrapping_sub(self.place().records).cast_signed() > 0;
         if is_ahead {
-            self.consumed = cursor;
+            self.consumed = cursor.to_word();
         }
         is_ahead
     }
 
     /// Starts behind the last record that another consumer [released](Self::release).
     pub fn start_after_released(&mut self) {
-        self.consumed = Cursor::from_word(self.memory.word(CONSUMED_AT).load(Acquire));
+        self.consumed = self.memory.word(CONSUMED_AT).load(Acquire);
     }
 
     /// Like [`Self::is_empty`], without looking further ahead.
@@ -439,15 +445,23 @@ impl<const N: usize> Consumer<N> {
 
     #[inline]
     fn next_word(&self) -> Option<u64> {
-        let word = self.memory.word(self.consumed.record_at()).load(Acquire);
-        (word as u32 == self.consumed.records.wrapping_add(1)).then_some(word)
+        let word = self.memory.word(self.place().record_at()).load(Acquire);
+        (word as u32 == self.place().records.wrapping_add(1)).then_some(word)
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
         // An acknowledgement and an answer often come together, and their lines can travel side by side.
-        cpu::prepare_to_read(self.memory.word(self.consumed.record_after(1)));
+        cpu::prepare_to_read(self.memory.word(self.place().record_after(1)));
         self.next_word().is_none()
+    }
+
+    /// Fetches the lines of a stream's next records side by side, where taking them would wait for each in turn.
+    #[inline]
+    pub fn prepare_for_more(&self) {
+        for skipped in [2, 3] {
+            cpu::prepare_to_read(self.memory.word(self.place().record_after(skipped)));
+        }
     }
 
     pub fn next_head_starts_with(&self, prefix: [u8; 4]) -> bool {
@@ -458,7 +472,7 @@ impl<const N: usize> Consumer<N> {
     fn next_head(&self) -> [u8; HEAD_CAPACITY] {
         let mut copy = [0; HEAD_CAPACITY];
         Target::from(&mut copy[..])
-            .copy_from(self.memory.source(self.consumed.record_at() + 8, HEAD_CAPACITY));
+            .copy_from(self.memory.source(self.place().record_at() + 8, HEAD_CAPACITY));
         copy
     }
 
@@ -486,23 +500,23 @@ impl<const N: usize> Consumer<N> {
         if head > HEAD_CAPACITY || payload > Cursor::<N>::MAX_PAYLOAD {
             return Err(Corrupt { head, payload });
         }
-        let start = if word & SKIPS == 0 { self.consumed } else { self.consumed.at_next_lap() };
+        let start = if word & SKIPS == 0 { self.place() } else { self.place().at_next_lap() };
         let (payload_at, next) = start.step(head, payload);
         let result = read(&self.next_head()[..head], self.memory.source(payload_at, payload));
-        self.consumed = next;
+        self.consumed = next.to_word();
         Ok(Some(result))
     }
 
     /// Gives the producer the room of the records that were taken.
     #[inline(always)]
     pub fn release(&self) {
-        self.memory.word(CONSUMED_AT).store(self.consumed.to_word(), Release);
+        self.memory.word(CONSUMED_AT).store(self.consumed, Release);
     }
 
     /// Tells the producer that whatever answers its records so far has been sent.
     #[inline]
     pub fn publish_answered(&self) {
-        self.memory.word(ANSWERED_AT).store(u64::from(self.consumed.records), Release);
+        self.memory.word(ANSWERED_AT).store(u64::from(self.place().records), Release);
     }
 
     /// Tells the producer whether answers are waiting for the fabric, however many more records are taken.

@@ -6,6 +6,7 @@ pub use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 pub use rustix::thread::sched_yield as yield_now;
+pub use softib_os::cpu::thread_pointer as this_thread;
 pub use softib_os::membarrier::{register as register_heavy_barrier, run as heavy_barrier};
 pub use softib_os::shared::{ReadOnlyMemory, SharedMemory};
 pub use softib_os::{eventfd, liveness_mutex};
@@ -23,13 +24,6 @@ pub fn barrier() {
 #[inline(always)]
 pub fn light_barrier() {
     compiler_fence(SeqCst);
-}
-
-/// Names the calling thread among the living ones. It is the address of a control block, and so aligned.
-#[inline(always)]
-pub fn this_thread() -> usize {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() as usize }
 }
 
 /// Unlike the C library's sleeps, this is no cancellation point.

@@ -19,3 +19,14 @@ pub fn fail(errno: Errno) -> c_int {
     set_errno(errno);
     -1
 }
+
+/// Remembers `errno`, and returns what puts it back on this thread. That takes no second call of the C library.
+#[inline(always)]
+pub fn save() -> impl FnOnce() {
+    // SAFETY: libc returns this thread's `errno`, and a raw pointer keeps the closure on this thread.
+    unsafe {
+        let place = libc::__errno_location();
+        let saved = *place;
+        move || *place = saved
+    }
+}

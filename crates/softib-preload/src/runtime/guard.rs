@@ -267,11 +267,11 @@ pub fn fast<C: DataPath>(
     let is_watched = signals::has_handlers() | ThreadSanitizer::get().is_some();
     let was_deferring = is_watched && enter_watched(verb);
     // Waiting for a lock can change it.
-    let saved = errno();
+    let restore_errno = super::errno::save();
     // Only what C gets leaves the closure. A whole result would pass through memory, and its load would stall.
     let concluded = catch_unwind(AssertUnwindSafe(
         #[inline(always)]
-        || conclude::<C>(name, call().inspect(|_| set_errno(saved))),
+        || conclude::<C>(name, call().inspect(|_| restore_errno())),
     ));
     let result = concluded.unwrap_or_else(|_| {
         fail_devices();

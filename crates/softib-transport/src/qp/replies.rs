@@ -172,8 +172,7 @@ impl Reply {
         let (operation, atomic_ack) = match &mut self.answer {
             Answer::Read(rest) if rest.length > 0 => {
                 let mtu = context.mtu();
-                let most =
-                    if let Room::Run(bytes) = room { bytes.max(mtu.bytes()) } else { mtu.bytes() };
+                let most = room.bytes(mtu);
                 let ends = rest.length <= most;
                 let length = if ends { rest.length } else { most - most % mtu.bytes() };
                 let position = Position::new(!self.has_begun, ends);

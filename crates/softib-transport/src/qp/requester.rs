@@ -306,12 +306,12 @@ impl Requester {
     /// An output that takes runs and loses nothing needs none: its own room holds the sender back.
     #[inline]
     fn allowance(&self, room: Room) -> Option<u32> {
-        let limit = match self.state {
-            SendState::Running if self.is_lossy || !matches!(room, Room::Run(_)) => {
-                self.window.size()
-            }
-            SendState::Running => return None,
-            SendState::Probing | SendState::RnrWait => 1,
+        let limit = match (self.state, room) {
+            (SendState::Running, Room::Run(_)) if !self.is_lossy => return None,
+            // The window counts runs there, so that it holds as many milliseconds of a fast link as of a slower one.
+            (SendState::Running, Room::Paced(packets)) => self.window.size() * packets,
+            (SendState::Running, _) => self.window.size(),
+            (SendState::Probing | SendState::RnrWait, _) => 1,
         };
         Some(limit.saturating_sub(distance(self.unacknowledged, self.next_psn)))
     }
@@ -328,12 +328,11 @@ impl Requester {
                 return None;
             }
             wqe.rest_of_stride(index)
-        } else if let Room::Run(bytes) = room {
+        } else {
+            let bytes = room.bytes(context.mtu());
             let allowed = allowance.map_or(u32::MAX, |packets| packets.min(self.window.size() / 2));
             let fits = wqe.length - index * mtu <= bytes;
-            (if fits { wqe.packets - index } else { (bytes / mtu).max(1) }).min(allowed)
-        } else {
-            1
+            (if fits { wqe.packets - index } else { bytes / mtu }).min(allowed)
         };
         let (offset, ends) = (index * mtu, index + packets == wqe.packets);
         let length = if ends { wqe.length - offset } else { packets * mtu };
@@ -345,7 +344,7 @@ impl Requester {
     fn wants_ack(&mut self, segment: Segment, room: Room) -> bool {
         self.unrequested += segment.packets;
         let wants = segment.position.ends()
-            || matches!(room, Room::Run(_) | Room::Paced)
+            || matches!(room, Room::Run(_) | Room::Paced(_))
             || self.unrequested >= self.window.size() / 2
             || self.allowance(room) == Some(segment.packets);
         if wants {

@@ -2,12 +2,11 @@
 
 use std::arch::{asm, naked_asm};
 
+use crate::cpu::BULK;
+
 /// Each routine is padded to this size, and does not assemble if it is longer.
 pub const ROUTINE_SIZE: usize = 256;
 pub const ROUTINES: [*const (); 2] = [copy_in_order as *const (), compare_exchange as *const ()];
-
-/// From here on, `rep movsb` pays for its start.
-const BULK: usize = 2048;
 
 pub fn program_counter(context: &mut libc::ucontext_t) -> &mut libc::greg_t {
     &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]

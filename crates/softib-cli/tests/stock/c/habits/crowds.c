@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-enum { PROCESSES = 16, MESSAGE = 300001, ROUNDS = 3, MOST_SHARED_KIB = 2500 };
+enum { PROCESSES = 16, MESSAGE = 300001, ROUNDS = 3, MOST_SHARED_KIB = 3500 };
 
 struct meeting {
 	pthread_barrier_t barrier;

@@ -66,13 +66,15 @@ void no_descriptor_left(void)
 	}
 }
 
-static struct sock_filter no_membarrier[] = {
+static struct sock_filter no_optional_calls[] = {
 	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_getattr, 2, 0),
+	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setattr, 1, 0),
 	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 0, 1),
 	BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
 	BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 };
-static struct sock_fprog filter = {sizeof no_membarrier / sizeof *no_membarrier, no_membarrier};
+static struct sock_fprog filter = {sizeof no_optional_calls / sizeof *no_optional_calls, no_optional_calls};
 
 static void *echo_once(void *loop)
 {
