@@ -56,6 +56,7 @@ pub use qp::summary::QpSummary;
 pub use queue_log::Position;
 pub use queues::cq::CqTemplate;
 pub use queues::delay::CompletionDelay;
+pub use queues::occupancy::Occupancy;
 pub use replica::{Journal, Packet, Reach, Replica};
 pub use run::{packet_of_run, split_run};
 pub use shards::Keys;

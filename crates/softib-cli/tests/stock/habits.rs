@@ -44,9 +44,13 @@ fn pollers_that_share_a_core_with_a_busy_process_miss_no_message() {
 
 #[test]
 fn threads_with_queues_of_their_own_still_share_keys_queues_and_a_process() {
-    for case in
-        ["threads-apart", "keys-across-threads", "queue-across-threads", "one-process-apart"]
-    {
+    for case in [
+        "threads-apart",
+        "keys-across-threads",
+        "queue-across-threads",
+        "overrun-across-threads",
+        "one-process-apart",
+    ] {
         check_alone(case);
     }
 }

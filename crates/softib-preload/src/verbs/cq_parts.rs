@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use softib_adapter::Pause;
 use softib_core::errno::Errno;
 use softib_os::pin::MOST_SHARES;
-use softib_transport::{Completion, CqId};
+use softib_transport::{Completion, CqId, Occupancy};
 
 use super::lock;
 use super::shard::Shard;
@@ -26,7 +26,8 @@ pub struct CqParts {
     armed: AtomicU8,
     /// Which part a poll looks at first.
     turn: AtomicU8,
-    adding: Mutex<()>,
+    /// Held while a part is added. The count is made for the second one in use.
+    adding: Mutex<Option<Occupancy>>,
 }
 
 impl CqParts {
@@ -57,7 +58,7 @@ impl CqParts {
         shard: Shard,
         own: impl FnOnce(CqId),
     ) -> Result<CqId, Errno> {
-        let (_adding, bit) = (lock(&self.adding), 1 << shard.index());
+        let (mut occupancy, bit) = (lock(&self.adding), 1 << shard.index());
         let used = self.used.load(Acquire);
         if used & bit != 0 {
             return Ok(self.on(shard));
@@ -68,6 +69,13 @@ impl CqParts {
             let template = template.ok_or(Errno::EINVAL)?;
             let part = adapter.with_queues(|engine, _| engine.create_cq_part(template))?;
             own(*self.further[shard.index()].get_or_init(|| part));
+        }
+        if used != 0 {
+            let occupancy = occupancy.get_or_insert_default();
+            for shard in Shard::each_in(used | bit) {
+                let adapter = shard.adapter(process);
+                adapter.with_queues(|engine, _| engine.count_cq_in(self.on(shard), occupancy));
+            }
         }
         // Either we see a concurrent arming, or it sees this part.
         self.used.store(used | bit, SeqCst);

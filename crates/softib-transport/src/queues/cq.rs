@@ -7,6 +7,7 @@ use softib_core::time::Instant;
 use softib_wire::Qpn;
 
 use super::delay::DelayQueue;
+use super::occupancy::Occupancy;
 use super::receive::SrqTable;
 use super::ring::Ring;
 use super::sizing;
@@ -55,6 +56,8 @@ pub(crate) struct Cq {
     pub armed_at: SiteId,
     /// Whether it only takes this engine's completions for another engine's queue.
     is_part: bool,
+    /// Once another part has users too.
+    occupancy: Option<Occupancy>,
 }
 
 /// What one engine needs to make its part of another's queue.
@@ -84,7 +87,17 @@ impl Cq {
             created_at,
             armed_at: SiteId::UNKNOWN,
             is_part,
+            occupancy: None,
         })
+    }
+
+    pub fn count_in(&mut self, occupancy: &Occupancy) {
+        if self.occupancy.replace(occupancy.clone()).is_none() {
+            occupancy.add(self.entries.len());
+            if self.has_overrun {
+                occupancy.note_overrun();
+            }
+        }
     }
 
     pub fn template(&self) -> CqTemplate {
@@ -142,7 +155,8 @@ impl CqTable {
         let cq = self.get_mut(id)?;
         check_size(devices, cq.device, capacity)?;
         let capacity = sizing::cq_entries(capacity, &devices.tables(cq.device)?.device);
-        Refusal::holds(capacity, cq.entries.len() as u32)?;
+        let entries = cq.occupancy.as_ref().map_or(cq.entries.len() as u32, Occupancy::entries);
+        Refusal::holds(capacity, entries)?;
         cq.entries.set_depth(capacity as usize)?;
         cq.capacity = capacity;
         Ok(())
@@ -194,7 +208,10 @@ impl CqTable {
     #[inline(always)]
     fn deliver(&mut self, id: CqId, cqe: Cqe, events: &mut EventSink) {
         let Some(cq) = self.cqs.get_mut(id) else { return };
-        if cq.entries.len() >= cq.capacity as usize || cq.has_overrun {
+        if cq.entries.len() >= cq.capacity as usize
+            || cq.has_overrun
+            || cq.occupancy.as_ref().is_some_and(|all| !all.try_add(cq.capacity))
+        {
             return self.note_overrun(id, cqe.completion.status, events);
         }
         cq.entries.push(cqe);
@@ -235,7 +252,7 @@ impl CqTable {
         if is_first || lost != Status::Flushed {
             self.overrun.push(id);
         }
-        if is_first {
+        if is_first && cq.occupancy.as_ref().is_none_or(Occupancy::note_overrun) {
             events.raise(cq.device, AsyncKind::CqError, Element::Cq(cq.user_context));
             events.report(Event::CqOverrun { capacity: cq.capacity, created: cq.created_at });
         }
@@ -243,7 +260,13 @@ impl CqTable {
 
     #[inline(always)]
     pub fn poll(&mut self, id: CqId) -> Option<Cqe> {
-        self.cqs.get_mut(id)?.entries.pop()
+        let cq = self.cqs.get_mut(id)?;
+        if let Some(occupancy) = &cq.occupancy
+            && !cq.entries.is_empty()
+        {
+            occupancy.remove(1);
+        }
+        cq.entries.pop()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (CqId, &Cq)> {
@@ -282,7 +305,11 @@ impl CqTable {
         self.delay.held.retain(|(_, (_, cqe))| keep(cqe));
         for id in cqs {
             if let Some(cq) = self.cqs.get_mut(id) {
+                let before = cq.entries.len();
                 cq.entries.retain(&mut keep);
+                if let Some(occupancy) = &cq.occupancy {
+                    occupancy.remove(before - cq.entries.len());
+                }
             }
         }
     }

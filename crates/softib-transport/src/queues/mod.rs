@@ -2,6 +2,7 @@
 
 pub mod cq;
 pub mod delay;
+pub mod occupancy;
 pub mod receive;
 pub mod ring;
 pub mod send;

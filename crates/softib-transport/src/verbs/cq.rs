@@ -9,6 +9,7 @@ use crate::completion::Completion;
 use crate::engine::Engine;
 use crate::handle::CqId;
 use crate::queues::cq::{CqTemplate, Cqe, Frees};
+use crate::queues::occupancy::Occupancy;
 use crate::resources::Resources;
 
 impl Engine {
@@ -39,6 +40,13 @@ impl Engine {
 
     pub fn is_cq_in_use(&mut self, id: CqId) -> bool {
         self.resources.cqs.get_mut(id).is_ok_and(|cq| cq.users != 0)
+    }
+
+    /// Counts the entries of this part of a queue together with those of its other parts.
+    pub fn count_cq_in(&mut self, id: CqId, occupancy: &Occupancy) {
+        if let Ok(cq) = self.resources.cqs.get_mut(id) {
+            cq.count_in(occupancy);
+        }
     }
 
     pub fn disarm_cq(&mut self, id: CqId) {

@@ -142,6 +142,36 @@ void queue_across_threads(void)
 	CHECK(ibv_destroy_qp(second.qp) == 0 && ibv_destroy_cq(cq) == 0);
 }
 
+static void flush_receives(struct ibv_qp *qp, int count)
+{
+	struct ibv_recv_wr *bad, wr = {0};
+	CHECK(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) == 0);
+	while (count--)
+		CHECK(ibv_post_recv(qp, &wr, &bad) == 0);
+}
+
+/* Such a queue holds its size once, and not once for each. */
+void overrun_across_threads(void)
+{
+	struct loop second = open_two();
+	flush_receives(second.qp, 3);
+	struct ibv_qp *datagrams = make_datagram_qp(&second), *purged = make_datagram_qp(&second);
+	flush_receives(purged, 5);
+	CHECK(ibv_resize_cq(second.cq, 7) == EINVAL && ibv_resize_cq(second.cq, 8) == 0 && ibv_destroy_qp(purged) == 0);
+	for (int count = 0; count < 3; count++)
+		CHECK(next_completion(second.cq).status == IBV_WC_WR_FLUSH_ERR);
+	flush_receives(second.qp, 4);
+	flush_receives(datagrams, 4);
+	CHECK(!is_readable(first.context->async_fd, 0));
+	flush_receives(datagrams, 1);
+	struct ibv_async_event event;
+	CHECK(is_readable(first.context->async_fd, PATIENCE_MS) && ibv_get_async_event(first.context, &event) == 0);
+	CHECK(event.event_type == IBV_EVENT_CQ_ERR && event.element.cq == second.cq);
+	ibv_ack_async_event(&event);
+	flush_receives(second.qp, 1);
+	CHECK(!is_readable(first.context->async_fd, 0));
+}
+
 static void *make_far_qp(void *loop)
 {
 	struct loop *own = loop;
