@@ -9,10 +9,10 @@ use std::time::Instant;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use softib_core::time::Duration;
 use softib_ipc::lock::Guard;
+use softib_ipc::protocol::Call;
 use softib_ipc::wake::WakeState;
-use softib_os::time_slice;
 
-use crate::activity::WATCH_PERIOD;
+use crate::activity::{WATCH_PERIOD, this_thread};
 use crate::poll_policy::{Batch, FEW_PEERS, POLLS_PER_ROUND};
 use crate::resolver::resolve_paths;
 use crate::shared::Shared;
@@ -20,9 +20,9 @@ use crate::state::AdapterState;
 
 /// How often to check that a polling program still polls.
 const TICK: Duration = Duration::from_millis(1);
-/// Each check takes the poller's CPU for a moment. So after this many, the pause grows by a tick, up to the longest.
-const TICKS_PER_STEP: u32 = 8;
-const LONGEST_PAUSE: Duration = Duration::from_millis(4);
+/// Each check takes the poller's CPU for a moment. So after this many, the pause between two grows by a tick.
+const CHECKS_PER_STEP: u32 = 8;
+const MOST_TICKS: u32 = 4;
 /// How long to keep looking after the last packet, when the program does not need the CPU.
 const LINGER: Duration = Duration::from_micros(50);
 
@@ -35,8 +35,8 @@ pub(crate) struct Progress {
     has_fabric: bool,
     has_short_slices: bool,
     last_tick: Instant,
-    /// For how many ticks in a row the program has polled.
-    polling_ticks: u32,
+    /// At how many checks in a row the program has polled.
+    polling_checks: u32,
     polls_seen: u64,
     calls_seen: u64,
     next_look: Option<Instant>,
@@ -58,7 +58,7 @@ impl Progress {
             has_fabric: true,
             has_short_slices: false,
             last_tick: Instant::now(),
-            polling_ticks: 0,
+            polling_checks: 0,
             polls_seen: 0,
             calls_seen: 0,
             next_look: None,
@@ -138,17 +138,23 @@ impl Progress {
         self.last_tick = Instant::now();
         let polls = self.shared.lock_free.polls.load(Relaxed);
         // One call that moves bulk data can outlast a tick.
-        let still_polls = polls - std::mem::replace(&mut self.polls_seen, polls) >= POLLS_PER_ROUND
+        let still_polls = polls - std::mem::replace(&mut self.polls_seen, polls)
+            >= POLLS_PER_ROUND * u64::from(self.ticks_per_check())
             || self.shared.lock_free.doorbell.is_napping()
             || self.shared.lock_free.is_yielding.load(Relaxed)
             || self.shared.state.is_taken();
-        self.polling_ticks = if still_polls { self.polling_ticks.saturating_add(1) } else { 0 };
+        self.polling_checks = if still_polls { self.polling_checks.saturating_add(1) } else { 0 };
         still_polls
     }
 
     fn until_tick(&self) -> Duration {
-        let pause = (TICK * (self.polling_ticks / TICKS_PER_STEP)).clamp(TICK, LONGEST_PAUSE);
-        pause.saturating_sub(self.last_tick.elapsed())
+        (TICK * self.ticks_per_check()).saturating_sub(self.last_tick.elapsed())
+    }
+
+    /// A peer on a real network cannot ring, so there the checks stay frequent.
+    fn ticks_per_check(&self) -> u32 {
+        let most = if self.socket.is_some() { 1 } else { MOST_TICKS };
+        (self.polling_checks / CHECKS_PER_STEP).clamp(1, most)
     }
 
     fn sleep(&self, timeout: Option<Duration>) -> Woken {
@@ -190,9 +196,11 @@ impl Progress {
             self.socket.take_if(|_| state.listening.is_none());
         }
         // Otherwise a program that spins on its memory would keep the CPU from the write that it waits for.
-        let wants_short_slices = (1..=FEW_PEERS).contains(&state.rx_rings.len());
-        if std::mem::replace(&mut self.has_short_slices, wants_short_slices) != wants_short_slices {
-            time_slice::set_short(wants_short_slices);
+        let is_short = (1..=FEW_PEERS).contains(&state.rx_rings.len());
+        let caller = &self.shared.lock_free.caller;
+        if is_short != self.has_short_slices && !caller.is_taken() {
+            self.has_short_slices = is_short;
+            caller.send(&Call::SetTimeSlice { thread: this_thread(), is_short }, Vec::new());
         }
         if let Some(listening) = &mut state.listening {
             listening.rouse();
@@ -206,7 +214,7 @@ impl Progress {
         let calls = state.poll_policy.calls + state.lock_free.polls.load(Relaxed);
         let passive = std::mem::replace(&mut self.calls_seen, calls) == calls;
         let mut last_packet = None;
-        self.polling_ticks = 0;
+        self.polling_checks = 0;
         state.announce(WakeState::Awake);
         loop {
             while state.poll_policy.is_gathering() {

@@ -91,6 +91,11 @@ pub enum Call {
     },
     /// The caller's ring to this adapter has stalled.
     Stalled(ClientId),
+    /// Gives a thread of the caller's short time slices, or the usual ones. The caller's seccomp filter may forbid that.
+    SetTimeSlice {
+        thread: u32,
+        is_short: bool,
+    },
     /// Carries the copy of the caller's ring to this adapter that [`Notice::MoveRing`] asked for.
     RingMoved(ClientId, Routes),
     /// The caller runs again, and has found itself fenced. A [`Notice::HandBack`] follows.
@@ -149,6 +154,7 @@ impl Call {
                 | Self::Forward { .. }
                 | Self::Stray(_)
                 | Self::Stalled(_)
+                | Self::SetTimeSlice { .. }
                 | Self::RingMoved(..)
                 | Self::Resumed { .. }
         )

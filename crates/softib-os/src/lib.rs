@@ -24,7 +24,6 @@ pub mod process;
 mod recovery;
 pub mod remote;
 pub mod sanitizer;
-pub mod seccomp;
 pub mod shared;
 pub mod sigio;
 pub mod signal;

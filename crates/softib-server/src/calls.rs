@@ -11,7 +11,7 @@ use softib_ipc::channel::{Message, Wait};
 use softib_ipc::control_ring::ControlRing;
 use softib_ipc::directory::Mark;
 use softib_ipc::protocol::{self, Answer, Call, GREETING, Peer, exactly, invalid};
-use softib_os::pid_namespace;
+use softib_os::{pid_namespace, time_slice};
 
 use crate::gateway::Gateway;
 use crate::poller::Token;
@@ -266,6 +266,12 @@ impl<O: Observer> Server<O> {
             }
             Call::Stalled(peer) => {
                 self.handle_stall(client, peer);
+                plain(Answer::Reply(Reply::Done))
+            }
+            Call::SetTimeSlice { thread, is_short } => {
+                if let Some(thread) = self.sessions.get_mut(id)?.own_thread(thread) {
+                    time_slice::set_short(thread, is_short);
+                }
                 plain(Answer::Reply(Reply::Done))
             }
             Call::RingMoved(peer, routes) => {

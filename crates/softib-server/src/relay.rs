@@ -8,6 +8,7 @@ use std::time::Instant;
 use softib_core::device::PortId;
 use softib_core::id::ClientId;
 use softib_core::route::Frame;
+use softib_fabric::link::packets_in;
 use softib_ipc::packet_ring::{RouteNumber, RxRing, TxRing};
 use softib_ipc::ring::{MAX_PAYLOAD, Producer, copying};
 use softib_ipc::stall::CHECK_EVERY;
@@ -32,6 +33,7 @@ pub(crate) struct Relay {
     pub unused_ring: Option<Producer>,
     /// Each packet, or run of packets of this MTU, with the port where it arrives.
     backlog: VecDeque<(PortId, Frame, Option<Mtu>)>,
+    backlog_packets: usize,
     /// When to look whether the adapter still takes packets.
     pub next_check: Option<Instant>,
     needs_wakeup: bool,
@@ -45,11 +47,12 @@ impl Relay {
     /// The next packet for the adapter makes a new one.
     pub fn close_tx_ring(&mut self) {
         (self.sender, self.backlog, self.next_check) = (None, VecDeque::new(), None);
+        self.backlog_packets = 0;
     }
 
     /// Whether its senders must wait. A stopped adapter holds nobody back, and loses its packets instead.
     pub fn holds_senders(&self) -> bool {
-        self.backlog.len() >= BACKLOG_LIMIT && !self.is_abandoned()
+        self.backlog_packets >= BACKLOG_LIMIT && !self.is_abandoned()
     }
 
     fn is_abandoned(&self) -> bool {
@@ -74,8 +77,9 @@ impl Relay {
             Some(Service::Rc | Service::Xrc) => RELIABLE_BACKLOG_LIMIT,
             _ => BACKLOG_LIMIT,
         };
-        let is_lost = self.backlog.len() >= limit && self.is_abandoned();
+        let is_lost = self.backlog_packets >= limit && self.is_abandoned();
         if !is_lost && frame.payload.len() <= MAX_PAYLOAD {
+            self.backlog_packets += packets_in(&frame, run) as usize;
             self.backlog.push_back((port, frame, run));
         }
         self.flush();
@@ -89,6 +93,7 @@ impl Relay {
             && sender.producer.has_room()
             && let Some((port, frame, run)) = self.backlog.pop_front()
         {
+            self.backlog_packets -= packets_in(&frame, run) as usize;
             let mut number = RouteNumber::default();
             sender.name_route(&mut number, port, &frame.route);
             let Ok(()) = sender.send(

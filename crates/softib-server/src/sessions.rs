@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::sockopt::set_socket_passcred;
@@ -92,6 +93,12 @@ impl Session {
     pub fn flush(&mut self, id: u32, poller: &Poller) {
         // A caller that died before its answer may have more to say, which the next read finds out.
         let _ = poller.flush(&mut self.channel, Token::Session(id), &mut self.was_full);
+    }
+
+    /// The thread with this ID, if it is one of the process's. In another PID namespace it has another.
+    pub fn own_thread(&self, thread: u32) -> Option<Pid> {
+        let path = format!("/proc/{}/task/{thread}", self.in_proc?.as_raw_pid());
+        Pid::from_raw(thread.try_into().ok()?).filter(|_| Path::new(&path).exists())
     }
 
     pub fn hosts_this_fabric(&self) -> bool {

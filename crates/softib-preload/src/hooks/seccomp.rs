@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_long};
 
-use softib_os::seccomp;
+use softib_os::membarrier;
 
 use super::declare::hooks;
 
@@ -27,7 +27,7 @@ pub(super) unsafe fn note_call(number: c_long, [first, second, program]: [usize;
     let libc::sock_fprog { len, filter } = unsafe { *(program as *const libc::sock_fprog) };
     if !filter.is_null() {
         // SAFETY: likewise.
-        seccomp::note_filter(unsafe { std::slice::from_raw_parts(filter, len.into()) });
+        membarrier::note_filter(unsafe { std::slice::from_raw_parts(filter, len.into()) });
     }
 }
 

@@ -270,7 +270,7 @@ impl Completer {
         if acknowledged > 0 {
             *self = Self { stalled: self.stalled, ..Self::default() };
             requester.state = SendState::Running;
-            requester.window.grow(acknowledged);
+            requester.grow_window(acknowledged);
             requester.round_trip.finish(requester.unacknowledged, sending.resources.now);
         }
     }

@@ -61,6 +61,8 @@ pub(crate) struct Requester {
     /// Whether the peer has accepted a packet, which shows that the two ends agree.
     has_progressed: bool,
     pub window: CongestionWindow,
+    /// How many packets the window counts as one, if that is more than one.
+    window_unit: u32,
     pub round_trip: RoundTrip,
 }
 
@@ -106,6 +108,14 @@ impl Requester {
         if is_overtaken {
             self.next_psn = self.unacknowledged;
         }
+    }
+
+    #[inline]
+    pub fn grow_window(&mut self, acknowledged: u32) {
+        self.window.grow(match self.window_unit {
+            0 | 1 => acknowledged,
+            unit => acknowledged.div_ceil(unit),
+        });
     }
 
     /// Notes that the oldest request is leaving the queue.
@@ -272,6 +282,7 @@ impl Requester {
         if room == Room::Full {
             return Ok(Turn::Blocked(context.hint));
         }
+        self.window_unit = if let Room::Paced(packets) = room { packets } else { 1 };
         let Some(segment) = self.next_segment(context, wqe, room) else { return Ok(Turn::Done) };
         let mut headers = request_headers(context, wqe, self.next_psn, segment);
         headers.bth.ack_request = context.kind.is_reliable() && self.wants_ack(segment, room);
