@@ -119,11 +119,12 @@ impl Channels {
         self.refill(file);
     }
 
-    /// For a program that has read all of its pipe's records.
+    /// For a program that has read all of its pipe's records, or doubts them.
+    ///
+    /// Even with nothing queued, the pipe may hold a second copy of an event that was read during an earlier refill.
     pub fn refill_more(&mut self, file: FileId) {
-        if let Some(channel) = self.channels.get_mut(&file) {
-            channel.narrowed_to = channel.narrowed_to.and_then(|limit| limit.checked_mul(2));
-        }
+        let channel = self.channels.entry(file).or_default();
+        channel.narrowed_to = channel.narrowed_to.and_then(|limit| limit.checked_mul(2));
         self.refill(file);
     }
 
@@ -186,5 +187,39 @@ impl Channels {
                 self.channels.remove(&file);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refill_removes_the_second_copy_of_an_event_that_was_read_during_a_withdrawal() {
+        let (file, mut channels, mut pipe) = (FileId(1), Channels::default(), Vec::new());
+        let mut flush = |channels: &mut Channels| {
+            let mut outputs = Outputs::default();
+            channels.flush(&mut outputs, |_, _| None);
+            while let Some(output) = outputs.pop_front() {
+                match output {
+                    Output::ClearPipe(_) => pipe.clear(),
+                    Output::Record(_, record) => pipe.push(record.serial),
+                    _ => {}
+                }
+            }
+            pipe.clone()
+        };
+        for id in [Handle(1), Handle(2)] {
+            let (kind, detail) = (EventType::AddressResolved, Detail::None);
+            let notification = Notification { uid: 0, id, kind, status: 0, detail };
+            channels.push(file, Subject::Id(id), notification);
+        }
+        assert_eq!(flush(&mut channels), [1, 2]);
+        channels.withdraw(file, Subject::Id(Handle(2)));
+        assert_eq!(flush(&mut channels), [1]);
+        channels.acknowledge(file, 1).unwrap();
+        flush(&mut channels);
+        channels.refill_more(file);
+        assert!(flush(&mut channels).is_empty());
     }
 }
