@@ -22,4 +22,5 @@ guest_row() { row "$1" "$2" "$3" "$4, in the guest" "in_guest softib $5" Soft-Ro
 guest_row guest-send-lat us '<= 0.2' 'ib_send_lat, 8 B' 'perftest_column 5 ib_send_lat -s 8 -n 3000'
 guest_row guest-write-bw MiB/s '>= 5' 'ib_write_bw, 64 KiB' 'perftest_column 4 ib_write_bw -N -s 65536 -n 1000'
 guest_row guest-connect us '<= 0.5' 'cmtime, per connection, at 100' 'cmtime_microseconds 100'
+guest_row guest-connect-1 us '' 'cmtime, one connection' 'cmtime_microseconds 1'
 guest_row guest-connect-1000 us '' 'cmtime, per connection, at 1,000' 'cmtime_microseconds 1000'

@@ -19,11 +19,12 @@ write_bw_under() {
     launcher="softib run --nodes a,b,c $* --" perftest_column 4 ib_write_bw -N -s 65536 -n 50000
 }
 
+# write_bw_under_rule RULE OPTIONS...
 # The launcher is split into words, so the rule goes in a file.
 write_bw_under_rule() {
     printf 'version = 1\nfaults = ["%s"]\nnode = [{ name = "a" }, { name = "b" }, { name = "c" }]\n' "$1" \
         >"$BENCH_TMP/rule.toml"
-    launcher="softib run --topology $BENCH_TMP/rule.toml --" perftest_column 4 ib_write_bw -N -s 65536 -n 50000
+    launcher="softib run --topology $BENCH_TMP/rule.toml --" perftest_column 4 ib_write_bw -N -s 65536 -n 50000 "${@:2}"
 }
 
 placed_row rule-elsewhere-bw MiB/s '>= 0.95' \
@@ -31,6 +32,9 @@ placed_row rule-elsewhere-bw MiB/s '>= 0.95' \
     'no rule' write_bw_under
 placed_row rule-drop-bw MiB/s '>= 0.5' \
     'ib_write_bw, 64 KiB, under drop data rate=0.1%' 'write_bw_under_rule "drop data rate=0.1%"' \
+    'no rule' write_bw_under
+placed_row rule-drop-1ms-bw MiB/s '' \
+    'The same with an ack timeout of 1 ms' 'write_bw_under_rule "drop data rate=0.1%" -u 8' \
     'no rule' write_bw_under
 placed_row capture-bw MiB/s '>= 0.5' \
     'ib_write_bw, 64 KiB, captured at a snap length of 128' \
