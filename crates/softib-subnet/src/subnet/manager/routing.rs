@@ -11,7 +11,7 @@ use crate::subnet::network::{NO_PORT, Network};
 struct Graph {
     switches: Vec<DeviceId>,
     /// For each switch: its own port, and the switch at the far end.
-    links: Vec<Vec<(u8, usize)>>,
+    links: Vec<Vec<(u8, u32)>>,
     /// For each switch: the LIDs that it delivers itself, and by which port.
     exits: Vec<Vec<(Lid, u8)>>,
 }
@@ -27,7 +27,9 @@ impl Graph {
                 let far = if port.number == 0 { Some(port) } else { network.live_peer(port) };
                 let Some(far) = far else { continue };
                 match switches.binary_search(&far.device) {
-                    Ok(neighbor) if far != port => links[index].push((port.number, neighbor)),
+                    Ok(neighbor) if far != port => {
+                        links[index].push((port.number, neighbor as u32))
+                    }
                     _ => exits[index].extend(network[far].lids().map(|lid| (lid, port.number))),
                 }
             }
@@ -35,21 +37,27 @@ impl Graph {
         Self { switches, links, exits }
     }
 
-    /// The hops from each switch to `goal`, and the switches that can reach it.
-    fn distances(&self, goal: usize) -> (Vec<u32>, Vec<usize>) {
+    /// Calls `visit` for each other switch that can reach `goal`, with its ports that lead closer.
+    fn search_from(&self, goal: usize, mut visit: impl FnMut(usize, &[u8])) {
         let mut distances = vec![u32::MAX; self.switches.len()];
         distances[goal] = 0;
-        let (mut reached, mut next) = (vec![goal], 0);
-        while let Some(&switch) = reached.get(next) {
-            next += 1;
-            for &(_, neighbor) in &self.links[switch] {
-                if distances[neighbor] == u32::MAX {
-                    distances[neighbor] = distances[switch] + 1;
-                    reached.push(neighbor);
+        let (mut reached, mut closer) = (VecDeque::from([goal]), [0; 1 << u8::BITS]);
+        while let Some(switch) = reached.pop_front() {
+            let (own, mut count) = (distances[switch], 0u8);
+            for &(port, neighbor) in &self.links[switch] {
+                let distance = &mut distances[neighbor as usize];
+                // Without a branch, which would be mispredicted at many of the links.
+                closer[usize::from(count)] = port;
+                count += u8::from(*distance < own);
+                if *distance == u32::MAX {
+                    *distance = own + 1;
+                    reached.push_back(neighbor as usize);
                 }
             }
+            if switch != goal {
+                visit(switch, &closer[..count.into()]);
+            }
         }
-        (distances, reached)
     }
 }
 
@@ -65,26 +73,19 @@ pub(super) fn route_unicast(network: &mut Network) {
         table.resize(usize::from(top.0) + 1, NO_PORT);
         tables.push(table);
     }
-    let (mut turns, mut closer) = (vec![0; tables.len()], Vec::new());
+    let mut turns = vec![0; tables.len()];
     for (goal, exits) in graph.exits.iter().enumerate() {
         for &(lid, port) in exits {
             tables[goal][usize::from(lid.0)] = port;
         }
-        let (distances, reached) = graph.distances(goal);
-        for &switch in &reached[1..] {
-            let links = graph.links[switch].iter();
-            closer.clear();
-            closer.extend(
-                links
-                    .filter(|&&(_, far)| distances[far] < distances[switch])
-                    .map(|&(port, _)| port),
-            );
-            let ports = closer.iter().cycle().skip(turns[switch] % closer.len());
-            for (&(lid, _), &port) in exits.iter().zip(ports) {
-                tables[switch][usize::from(lid.0)] = port;
+        graph.search_from(goal, |switch, closer| {
+            let (later, first) = closer.split_at(turns[switch] % closer.len());
+            let table = &mut tables[switch];
+            for (&(lid, _), &port) in exits.iter().zip(first.iter().chain(later).cycle()) {
+                table[usize::from(lid.0)] = port;
             }
             turns[switch] += exits.len();
-        }
+        });
     }
     for (device, table) in graph.switches.into_iter().zip(tables) {
         if let Some(switch) = &mut network[device].switch {
