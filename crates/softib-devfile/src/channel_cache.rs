@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use softib_cm::rdma_cm::{Address, Request, Reservation};
 use softib_core::id::FileId;
@@ -23,6 +24,9 @@ pub struct CachedChannel {
     pub created: u8,
     /// The count of notices at the first destroy that went one way, since the pipe was last refilled.
     pub destroyed_at: Option<u64>,
+    /// The thread that last took an event.
+    pub reader: Option<usize>,
+    pub no_grace_until: Option<Instant>,
     /// The count of notices for which the rest holds.
     notice_seq: u64,
     pub reservation: Option<Reservation>,

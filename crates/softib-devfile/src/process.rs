@@ -68,6 +68,8 @@ pub trait Process {
 pub struct State {
     pub scratch_pipe: ScratchPipe,
     pub(crate) umad_sends: AcceptedSends,
+    /// Held while a channel's events are masked, since only one can be. Taken before `events`.
+    pub(crate) masking: Lock<()>,
     /// Taken before `commands`.
     pub(crate) events: TicketLock,
     /// Held throughout an rdma_cm command, so that the caches and the fabric see the same order.

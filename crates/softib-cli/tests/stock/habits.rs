@@ -28,6 +28,11 @@ on_both_links! {
 }
 
 #[test]
+fn a_destroy_leaves_an_event_thread_the_event_that_it_has_seen() {
+    check_alone("destroy-under-event-thread");
+}
+
+#[test]
 fn many_threads_share_a_queue_pair() {
     check_alone("threads");
 }

@@ -6,6 +6,7 @@ use softib_core::verb::Verb;
 use softib_fabric::fabric::{self, FileRecord};
 use softib_ipc::file_pipe::{self, CM_EVENT_LEN};
 
+use super::grace;
 use super::submit::source;
 use crate::file::File;
 use crate::id_cache::{CachedId, Source};
@@ -36,6 +37,7 @@ pub fn take(process: &impl Process, file: File<'_>) -> Result<Notification, Errn
         state.cm_ids.insert(source, notification.id, CachedId::Prefetched(Box::new(prefetch)));
     }
     drop(locks);
+    grace::note_reader(process, file);
     // On a wire the peer's last data comes before its goodbye. Here they travel apart.
     if matches!(
         notification.kind,

@@ -5,6 +5,7 @@ mod address;
 mod checks;
 mod commands;
 mod events;
+mod grace;
 mod paths;
 mod responses;
 mod submit;

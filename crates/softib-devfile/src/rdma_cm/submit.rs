@@ -5,6 +5,7 @@ use softib_core::errno::Errno;
 use softib_core::verb::Verb;
 use softib_fabric::fabric;
 
+use super::grace;
 use crate::channel_cache::{CachedChannel, Resolution};
 use crate::file::File;
 use crate::id_cache::{CachedId, Source};
@@ -22,6 +23,9 @@ pub fn submit(process: &impl Process, file: File<'_>, request: Request) -> Resul
     let withdraws_events =
         matches!(request, Request::Destroy(_) | Request::Migrate { .. } | Request::Leave(_))
             && !state.cm_ids.promises(source(process, file), &request);
+    let masking =
+        (withdraws_events && matches!(request, Request::Destroy(_))).then(|| state.masking.lock());
+    let is_masked = masking.is_some() && grace::await_reader(process, file);
     let _locks = (withdraws_events.then(|| state.events.lock()), state.commands.lock());
     if let Some(verb) = verb_of(&request) {
         process.check_verb(verb)?;
@@ -37,7 +41,7 @@ pub fn submit(process: &impl Process, file: File<'_>, request: Request) -> Resul
         }
         return Ok(Reply::Handle(id));
     }
-    let cached = state.cm_ids.remove(source, &request);
+    let cached = state.cm_ids.remove(source, &request).filter(|_| !is_masked);
     match cached {
         Some(CachedId::Unbound(space)) if let Some(asked) = Resolution::of(space, &request) => {
             resolve_address(process, source, asked, request)
@@ -122,7 +126,10 @@ fn change_id(
         reply
     } else {
         if destroys {
-            process.mask_events(file.id);
+            // Not if its promise was voided just now.
+            if state.masking.is_held() {
+                process.mask_events(file.id);
+            }
             // If it fails we only lose this precaution.
             let _ = softib_ipc::file_pipe::discard(file.pipe);
         }

@@ -122,3 +122,40 @@ void edges(void)
 	}
 	CHECK(!is_readable(channel->fd, 0));
 }
+
+static pthread_barrier_t step;
+
+/* Returns the event that it saw, unless that has gone by the time that it asks. */
+static void *take_events_slowly(void *shared)
+{
+	struct rdma_event_channel *channel = shared;
+	struct rdma_cm_event *event;
+	CHECK(rdma_get_cm_event(channel, &event) == 0 && rdma_ack_cm_event(event) == 0);
+	pthread_barrier_wait(&step);
+	CHECK(is_readable(channel->fd, PATIENCE_MS) && fcntl(channel->fd, F_SETFL, O_NONBLOCK) == 0);
+	pthread_barrier_wait(&step);
+	usleep(3000);
+	return rdma_get_cm_event(channel, &event) == 0 && rdma_ack_cm_event(event) == 0 ? channel : NULL;
+}
+
+/* As rping ends: one thread has seen an event with poll, and another destroys its ID. */
+void destroy_under_event_thread(void)
+{
+	void *kept = NULL;
+	CHECK(pthread_barrier_init(&step, NULL, 2) == 0);
+	/* On a busy machine the thread may be later than the grace. */
+	for (int tries = 0; tries < 5 && !kept; tries++) {
+		pthread_t thread;
+		struct rdma_event_channel *channel = rdma_create_event_channel();
+		struct rdma_cm_id *id = start_resolving(channel, 7);
+		CHECK(pthread_create(&thread, NULL, take_events_slowly, channel) == 0);
+		pthread_barrier_wait(&step);
+		CHECK(rdma_resolve_route(id, PATIENCE_MS) == 0);
+		pthread_barrier_wait(&step);
+		CHECK(rdma_destroy_id(id) == 0 && pthread_join(thread, &kept) == 0);
+		id = start_resolving(channel, 7);
+		CHECK(is_readable(channel->fd, PATIENCE_MS) && rdma_destroy_id(id) == 0 && !is_readable(channel->fd, 0));
+		rdma_destroy_event_channel(channel);
+	}
+	CHECK(kept);
+}

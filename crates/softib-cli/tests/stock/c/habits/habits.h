@@ -75,7 +75,7 @@ void end_side(struct side *side);
 
 void all_to_all(void), busy_neighbor(void);
 void threads_apart(void), keys_across_threads(void), queue_across_threads(void), one_process_apart(void);
-void overrun_across_threads(void);
+void overrun_across_threads(void), destroy_under_event_thread(void);
 void threads(void), forks(void), shell_commands(void), daemonising(void);
 void signals(void), cancellation(void), descriptors(void), unmapping(void);
 void misuse(void), closing(void), batches(void), timestamps(void), tables(void);

@@ -10,6 +10,7 @@ static const struct {
 	{"threads-apart", threads_apart},
 	{"keys-across-threads", keys_across_threads},
 	{"queue-across-threads", queue_across_threads},
+	{"destroy-under-event-thread", destroy_under_event_thread},
 	{"overrun-across-threads", overrun_across_threads},
 	{"one-process-apart", one_process_apart},
 	{"fork", forks},
