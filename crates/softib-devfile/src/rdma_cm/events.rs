@@ -37,7 +37,7 @@ pub fn take(process: &impl Process, file: File<'_>) -> Result<Notification, Errn
         state.cm_ids.insert(source, notification.id, CachedId::Prefetched(Box::new(prefetch)));
     }
     drop(locks);
-    grace::note_reader(process, file);
+    grace::note_reader(process, source(process, file));
     // On a wire the peer's last data comes before its goodbye. Here they travel apart.
     if matches!(
         notification.kind,

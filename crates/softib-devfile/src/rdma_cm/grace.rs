@@ -10,9 +10,9 @@ use softib_fabric::fabric;
 use softib_ipc::file_pipe::is_readable;
 use softib_os::cpu::thread_pointer;
 
-use super::submit::source;
 use crate::channel_cache::CachedChannel;
 use crate::file::File;
+use crate::id_cache::Source;
 use crate::process::Process;
 
 /// Long enough for a thread to get a CPU on a busy machine.
@@ -23,15 +23,15 @@ const BACKOFF: Duration = Duration::from_secs(1);
 /// No event has this serial number, so acknowledging it does nothing.
 const NO_EVENT: u64 = 0;
 
-pub fn note_reader(process: &impl Process, file: File<'_>) {
+pub fn note_reader(process: &impl Process, source: Source) {
     let note = |channel: &mut CachedChannel| channel.reader = Some(thread_pointer());
-    process.state().cm_channels.with(source(process, file), note);
+    process.state().cm_channels.with(source, note);
 }
 
 /// The caller holds no lock that a reader needs. Says whether the events are now masked, which only a destroy that waits undoes.
-pub fn await_reader(process: &impl Process, file: File<'_>) -> bool {
+pub fn await_reader(process: &impl Process, file: File<'_>, source: Source) -> bool {
     let (channels, began) = (&process.state().cm_channels, Instant::now());
-    let has_other_reader = channels.with(source(process, file), |channel| {
+    let has_other_reader = channels.with(source, |channel| {
         channel.reader.is_some_and(|reader| reader != thread_pointer())
             && channel.no_grace_until.is_none_or(|end| end <= began)
     });
@@ -44,7 +44,7 @@ pub fn await_reader(process: &impl Process, file: File<'_>) -> bool {
     let end = Instant::now() + GRACE;
     while is_readable(file.pipe) == Ok(true) {
         if Instant::now() >= end {
-            channels.with(source(process, file), |it| it.no_grace_until = Some(end + BACKOFF));
+            channels.with(source, |it| it.no_grace_until = Some(end + BACKOFF));
             break;
         }
         std::thread::sleep(LOOK_EVERY);

@@ -25,7 +25,7 @@ pub fn submit(process: &impl Process, file: File<'_>, request: Request) -> Resul
             && !state.cm_ids.promises(source(process, file), &request);
     let masking =
         (withdraws_events && matches!(request, Request::Destroy(_))).then(|| state.masking.lock());
-    let is_masked = masking.is_some() && grace::await_reader(process, file);
+    let is_masked = masking.is_some() && grace::await_reader(process, file, source(process, file));
     let _locks = (withdraws_events.then(|| state.events.lock()), state.commands.lock());
     if let Some(verb) = verb_of(&request) {
         process.check_verb(verb)?;
